@@ -1,0 +1,11 @@
+//! What a kernel sees of a tensor, whether it runs on the host or on a device.
+
+mod element;
+mod geometry;
+mod operand;
+mod tile;
+
+pub use element::{Element, ElementType, Shared};
+pub use geometry::{Axis, Geometry, MAX_AXES};
+pub use operand::{Mode, Operand};
+pub use tile::{Tile, TileMut};

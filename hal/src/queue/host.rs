@@ -1,0 +1,197 @@
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use arrayvec::ArrayVec;
+
+use super::layout::{DEPTH, Descriptor, Region, SUCCEEDED, index_of};
+
+/// The host's end of a queue. It trusts nothing that the device writes.
+#[derive(Debug)]
+pub struct HostQueue {
+    region: Arc<Region>,
+    /// The next tag of each descriptor that the host holds.
+    free: ArrayVec<u32, DEPTH>,
+    /// The tag under which the device holds each descriptor.
+    lent: [Option<u32>; DEPTH],
+    pushed: u32,
+    rung: u32,
+    reaped: u32,
+}
+
+/// A call that the device has finished.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Completion {
+    /// What [`HostQueue::push`] returned for it.
+    pub index: usize,
+    /// The device's message if it failed.
+    pub result: Result<(), String>,
+}
+
+/// A device that broke the protocol. Its queue is of no further use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say what the fields are")]
+pub enum DeviceFault {
+    #[error("the device announced {announced} completions with {in_flight} calls in flight")]
+    TooManyCompletions { announced: u32, in_flight: u32 },
+    #[error("the device completed tag {0:#x}, which is not in flight")]
+    UnknownTag(u32),
+    #[error("the device returned status {0:#x}, which means nothing")]
+    UnknownStatus(u32),
+}
+
+impl HostQueue {
+    pub(super) fn new(region: Arc<Region>) -> Self {
+        let free = (0..DEPTH as u32).rev().collect();
+        Self { region, free, lent: [None; DEPTH], pushed: 0, rung: 0, reaped: 0 }
+    }
+
+    /// Whether every call has been reaped.
+    pub fn is_empty(&self) -> bool {
+        self.free.is_full()
+    }
+
+    /// Whether every descriptor is in use.
+    pub fn is_full(&self) -> bool {
+        self.free.is_empty()
+    }
+
+    /// Queues the call that `fill` describes, to be announced by [`ring`](Self::ring). Returns a
+    /// number below [`DEPTH`] that no other call in flight has, or `None` if the queue is full.
+    ///
+    /// # Safety
+    ///
+    /// Until the call is reaped, the device may use each box that it names as that box's mode says.
+    pub unsafe fn push(&mut self, fill: impl FnOnce(&mut Descriptor)) -> Option<usize> {
+        let tag = self.free.pop()?;
+        let index = index_of(tag);
+        // SAFETY: a free descriptor is the host's alone.
+        fill(unsafe { &mut *self.region.descriptors[index].get() });
+        self.lent[index] = Some(tag);
+        self.region.submissions[index_of(self.pushed)].store(tag, Ordering::Relaxed);
+        self.pushed = self.pushed.wrapping_add(1);
+        Some(index)
+    }
+
+    /// Announces every call pushed so far with one store. Does nothing if there are none.
+    pub fn ring(&mut self) {
+        if self.rung != self.pushed {
+            self.rung = self.pushed;
+            // Pairs with the load in `DeviceQueue::next`.
+            self.region.submitted.0.store(self.rung, Ordering::Release);
+            self.region.device_bell.0.notify();
+        }
+    }
+
+    /// Whether [`reap`](Self::reap) has anything to say.
+    pub fn has_completions(&self) -> bool {
+        self.region.completed.0.load(Ordering::Relaxed) != self.reaped
+    }
+
+    /// Takes the next completion, if there is one.
+    ///
+    /// # Errors
+    ///
+    /// If what the device wrote cannot be true.
+    pub fn reap(&mut self) -> Result<Option<Completion>, DeviceFault> {
+        // Pairs with the store in `Request::complete`.
+        let announced = self.region.completed.0.load(Ordering::Acquire).wrapping_sub(self.reaped);
+        let in_flight = self.rung.wrapping_sub(self.reaped);
+        if announced == 0 {
+            return Ok(None);
+        } else if announced > in_flight {
+            return Err(DeviceFault::TooManyCompletions { announced, in_flight });
+        }
+        let entry = &self.region.completions[index_of(self.reaped)];
+        let tag = entry.tag.load(Ordering::Relaxed);
+        let index = index_of(tag);
+        if self.lent[index] != Some(tag) {
+            return Err(DeviceFault::UnknownTag(tag));
+        }
+        let result = match entry.status.load(Ordering::Relaxed) {
+            SUCCEEDED => Ok(()),
+            status => Err(self.message(index, status)?),
+        };
+        self.lent[index] = None;
+        self.free.push(tag.wrapping_add(DEPTH as u32));
+        self.reaped = self.reaped.wrapping_add(1);
+        Ok(Some(Completion { index, result }))
+    }
+
+    fn message(&self, index: usize, status: u32) -> Result<String, DeviceFault> {
+        let message = self.region.messages[index].get(..status as usize - 1);
+        let message = message.ok_or(DeviceFault::UnknownStatus(status))?;
+        let bytes: Vec<u8> = message.iter().map(|byte| byte.load(Ordering::Relaxed)).collect();
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// Tells the device to stop. It need not run the calls that it has not started.
+    pub fn shut_down(&self) {
+        self.region.header.0.shutdown.store(1, Ordering::Relaxed);
+        self.region.device_bell.0.notify();
+    }
+}
+
+impl Drop for HostQueue {
+    fn drop(&mut self) {
+        self.shut_down();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A queue with two calls in flight, whose counters are about to wrap.
+    fn two_in_flight() -> HostQueue {
+        let mut host = HostQueue::new(Arc::new(Region::new(0).unwrap()));
+        (host.pushed, host.rung, host.reaped) = (u32::MAX, u32::MAX, u32::MAX);
+        host.region.completed.0.store(u32::MAX, Ordering::Relaxed);
+        for _ in 0..2 {
+            // SAFETY: the call names no memory.
+            unsafe { host.push(|_| {}) }.unwrap();
+        }
+        host.ring();
+        host
+    }
+
+    fn forge(host: &HostQueue, tag: u32, status: u32) {
+        let position = host.region.completed.0.fetch_add(1, Ordering::Relaxed);
+        let entry = &host.region.completions[index_of(position)];
+        entry.tag.store(tag, Ordering::Relaxed);
+        entry.status.store(status, Ordering::Relaxed);
+    }
+
+    #[test]
+    fn completions_come_in_any_order_across_the_wrap() {
+        let mut host = two_in_flight();
+        for tag in [1, 0] {
+            forge(&host, tag, SUCCEEDED);
+            assert_eq!(host.reap(), Ok(Some(Completion { index: tag as usize, result: Ok(()) })));
+        }
+        assert!(host.is_empty());
+    }
+
+    #[test]
+    fn a_repeated_tag_is_a_fault_even_when_its_descriptor_is_in_use_again() {
+        let mut host = two_in_flight();
+        forge(&host, 0, SUCCEEDED);
+        host.reap().unwrap();
+        // SAFETY: the call names no memory.
+        assert_eq!(unsafe { host.push(|_| {}) }, Some(0));
+        host.ring();
+        forge(&host, 0, SUCCEEDED);
+        assert_eq!(host.reap(), Err(DeviceFault::UnknownTag(0)));
+    }
+
+    #[test]
+    fn a_wild_doorbell_or_status_is_a_fault() {
+        let mut host = two_in_flight();
+        forge(&host, 0, 9999);
+        assert_eq!(host.reap(), Err(DeviceFault::UnknownStatus(9999)));
+        host.region.completed.0.store(6, Ordering::Relaxed);
+        assert_eq!(
+            host.reap(),
+            Err(DeviceFault::TooManyCompletions { announced: 7, in_flight: 2 })
+        );
+    }
+}

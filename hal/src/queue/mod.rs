@@ -1,0 +1,37 @@
+//! The mapped queue between a host and a device.
+//!
+//! A queue has [`DEPTH`] descriptors and one ring for each direction. A *tag* names a descriptor
+//! and one use of it.
+//!
+//! 1. The host fills a free descriptor and appends its tag to the submission ring. For a whole batch
+//!    it then stores the ring's new length to the doorbell, once, with release ordering.
+//! 2. The device acquires the doorbell, runs the kernels, appends each tag with a status to the
+//!    completion ring, in any order, and rings the other doorbell likewise.
+//! 3. Each side wakes the other only if that side's [`Signal`](crate::sync::Signal) asks for it.
+//!
+//! A descriptor belongs to the device from the first doorbell to the second. At most `DEPTH` tags
+//! are out, so neither ring can overflow, and neither side publishes how far it has read.
+//! Doorbells are wrapping 32-bit counts, because wider stores tear on real buses.
+
+mod device;
+mod host;
+mod layout;
+
+use std::io;
+use std::sync::Arc;
+
+pub use device::{DeviceQueue, Request};
+pub use host::{Completion, DeviceFault, HostQueue};
+pub use layout::{ArgDescriptor, DEPTH, Descriptor, Layout, MAGIC, Membership, VERSION};
+
+use crate::Memory;
+
+/// Maps a queue and returns its two ends. Completions ring the host's bell number `host_bell`.
+///
+/// # Errors
+///
+/// If the address space has no room.
+pub fn pair(memory: Arc<Memory>, host_bell: u8) -> io::Result<(HostQueue, DeviceQueue)> {
+    let region = Arc::new(layout::Region::new(host_bell)?);
+    Ok((HostQueue::new(Arc::clone(&region)), DeviceQueue::new(region, memory)))
+}

@@ -1,0 +1,33 @@
+//! The primitives that the lock-free modules are written against.
+//!
+//! The model-checking tests compile those modules unchanged against loom's version of this file.
+
+pub use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
+use std::time::Duration;
+
+use rustix::thread::futex;
+
+/// A `SeqCst` fence that directly follows an atomic read-modify-write.
+#[inline]
+pub fn fence_after_rmw() {
+    if cfg!(target_arch = "x86_64") {
+        // A locked instruction is already a full barrier (Intel SDM vol. 3A, "Memory Ordering").
+        std::sync::atomic::compiler_fence(Ordering::SeqCst);
+    } else {
+        fence(Ordering::SeqCst);
+    }
+}
+
+/// Sleeps while `word` holds `expected`. May return early for no reason.
+pub fn futex_wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
+    // A timeout too long for a timespec is as good as none.
+    let timeout = timeout.and_then(|timeout| futex::Timespec::try_from(timeout).ok());
+    // A changed word, a signal and the timeout all mean the same to the caller: look again.
+    let _ = futex::wait(word, futex::Flags::PRIVATE, expected, timeout.as_ref());
+}
+
+/// Wakes every thread that sleeps on `word`.
+pub fn futex_wake_all(word: &AtomicU32) {
+    // Fails only for a bad address, which a reference cannot be.
+    let _ = futex::wake(word, futex::Flags::PRIVATE, i32::MAX as u32);
+}

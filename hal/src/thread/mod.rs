@@ -1,0 +1,87 @@
+//! A device whose queues are served by threads of this process.
+
+mod call;
+mod registry;
+
+use std::io;
+use std::thread::JoinHandle;
+
+pub use call::Call;
+pub use registry::Registry;
+
+use crate::queue::{DeviceQueue, Membership, Request};
+use crate::sync::{Member, Spin};
+use crate::{Device, DeviceId, Seat, Service, user_code};
+
+/// A device with one thread for each queue.
+///
+/// A thread knows the host only through the mappings, as hardware would, and runs the kernels in
+/// its [`Registry`].
+#[derive(Debug)]
+pub struct ThreadDevice {
+    queues: usize,
+    registry: Registry,
+}
+
+impl ThreadDevice {
+    /// A device with this many queues and no kernels yet.
+    pub fn new(queues: usize) -> Self {
+        Self { queues, registry: Registry::new() }
+    }
+
+    /// Where kernels are registered, before or after the device is attached.
+    pub fn registry(&self) -> Registry {
+        self.registry.clone()
+    }
+}
+
+// SAFETY: kernels reach the heap only through `Call`, whose references end before the completion
+// is reported, and dropping the service joins the thread.
+unsafe impl Device for ThreadDevice {
+    fn id(&self) -> DeviceId {
+        self.registry.device()
+    }
+
+    fn queues(&self) -> usize {
+        self.queues
+    }
+
+    fn start(
+        &mut self,
+        index: usize,
+        mut queue: DeviceQueue,
+        seat: Seat,
+    ) -> io::Result<Box<dyn Service>> {
+        let mut kernels = self.registry.cache();
+        let thread = seat.spawn(format!("doorbell-dev{index}"), move || {
+            while let Some(request) = queue.next(seat.spin) {
+                let result = run(&request, &mut kernels, seat.spin);
+                request.complete(result);
+            }
+        })?;
+        Ok(Box::new(JoinOnDrop(Some(thread))))
+    }
+}
+
+fn run(request: &Request<'_>, kernels: &mut registry::Cache, spin: Spin) -> Result<(), String> {
+    let (descriptor, memory) = (request.descriptor(), request.memory());
+    let number = descriptor.kernel;
+    let kernel = kernels.get(number).ok_or_else(|| format!("no kernel has number {number}"))?;
+    let Membership { size, rank, barrier } = descriptor.membership;
+    let mut member = (size != 0).then(|| Member::new(memory.barrier(barrier), rank, size, spin));
+    // SAFETY: this is the request's only `Call`.
+    let mut call = unsafe { Call::new(request) };
+    user_code::catch(|| kernel(&mut call, member.as_mut()).map_err(|error| error.to_string()))
+        .unwrap_or_else(|message| Err(format!("the kernel panicked: {message}")))
+}
+
+struct JoinOnDrop(Option<JoinHandle<()>>);
+
+impl Service for JoinOnDrop {}
+
+impl Drop for JoinOnDrop {
+    fn drop(&mut self) {
+        // The thread catches its kernels' panics, so there is nothing to pass on.
+        let _ = self.0.take().map(JoinHandle::join);
+    }
+}
