@@ -31,3 +31,20 @@ pub fn futex_wake_all(word: &AtomicU32) {
     // Fails only for a bad address, which a reference cannot be.
     let _ = futex::wake(word, futex::Flags::PRIVATE, i32::MAX as u32);
 }
+
+/// An `UnsafeCell` whose accesses have a beginning and an end, as loom's do.
+#[derive(Debug)]
+pub struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+
+impl<T> UnsafeCell<T> {
+    /// Wraps `value`.
+    pub fn new(value: T) -> Self {
+        Self(value.into())
+    }
+
+    /// Lends the value to `access`.
+    #[inline]
+    pub fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
+        access(self.0.get())
+    }
+}

@@ -1,0 +1,79 @@
+//! Times Doorbell, alone or beside its peers. docs/benchmarks.md has the method.
+
+mod cores;
+mod graph;
+mod openmp;
+mod ours;
+mod results;
+mod workload;
+
+use std::io;
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, ValueEnum};
+
+use crate::cores::CorePair;
+use crate::results::{Printer, Samples};
+use crate::workload::{Contender, Workload};
+
+/// Times Doorbell through its safe public API.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Doorbell alone
+    Run(Options),
+    /// Doorbell and each installed peer in turn, with ratios
+    Compare {
+        #[command(flatten)]
+        options: Options,
+        /// The LLVM OpenMP library to use instead of the system's
+        #[arg(long, value_name = "FILE")]
+        libomp: Option<PathBuf>,
+    },
+}
+
+#[derive(Args)]
+struct Options {
+    /// All of them if none is named
+    workloads: Vec<Workload>,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+    /// How often each runtime is timed on each workload
+    #[arg(long, default_value = "7")]
+    samples: NonZero<usize>,
+}
+
+fn main() -> Result<()> {
+    let command = Command::parse();
+    let cores = CorePair::find()?;
+    let mut contenders: Vec<Box<dyn Contender>> = vec![Box::new(ours::Doorbell(cores))];
+    let (Command::Run(options) | Command::Compare { options, .. }) = &command;
+    let mut printer = Printer::new(io::stdout().lock(), options.json);
+    if let Command::Compare { libomp, .. } = &command {
+        for peer in openmp::peers(cores, libomp.as_deref()) {
+            match peer {
+                Ok(settings) => contenders.extend(settings),
+                Err(missing) => printer.missing(&missing)?,
+            }
+        }
+    }
+
+    let named = &options.workloads[..];
+    for &workload in if named.is_empty() { Workload::value_variants() } else { named } {
+        let job = workload.job();
+        let mut samples = Samples::default();
+        // Alternating, so that a change in the machine's state meets every runtime alike.
+        for contender in (0..options.samples.get()).flat_map(|_| &contenders) {
+            let label = contender.label();
+            let before = cores.state()?;
+            let readings =
+                contender.sample(&job).with_context(|| format!("{label:?} on {workload}"))?;
+            samples.add(label, before.merge(cores.state()?), readings);
+        }
+        printer.rows(workload, &samples)?;
+    }
+    Ok(())
+}

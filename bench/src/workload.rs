@@ -1,0 +1,86 @@
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use hdrhistogram::Histogram;
+
+use crate::graph::Graph;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Workload {
+    Independent,
+    Chain,
+    #[value(name = "stencil-8")]
+    Stencil8,
+    #[value(name = "stencil-64")]
+    Stencil64,
+    Cholesky,
+    RoundTrip,
+    Group,
+    Idle,
+    BlockedGroup,
+}
+
+/// What a runtime is asked to do.
+pub enum Job {
+    Graph(Graph),
+    RoundTrips(usize),
+    Groups(usize),
+    Idle(Duration),
+    BlockedGroup(Duration),
+}
+
+impl Workload {
+    pub fn job(self) -> Job {
+        match self {
+            Self::Independent => Job::Graph(Graph::independent()),
+            Self::Chain => Job::Graph(Graph::chain()),
+            Self::Stencil8 => Job::Graph(Graph::stencil(8)),
+            Self::Stencil64 => Job::Graph(Graph::stencil(64)),
+            Self::Cholesky => Job::Graph(Graph::cholesky(32)),
+            Self::RoundTrip => Job::RoundTrips(100_000),
+            Self::Group => Job::Groups(100_000),
+            Self::Idle => Job::Idle(Duration::from_secs(1)),
+            Self::BlockedGroup => Job::BlockedGroup(Duration::from_secs(1)),
+        }
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+/// A runtime under one of its settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Label {
+    pub runtime: &'static str,
+    pub setting: &'static str,
+}
+
+/// Metrics by name. Lower is better, and the first decides which setting is a runtime's best.
+pub type Readings = Vec<(&'static str, f64)>;
+
+pub const SUBMITTER_SHARE: &str = "submitter_share";
+
+pub trait Contender {
+    fn label(&self) -> Label;
+
+    /// Does `job` once. There are no readings if the runtime has no way to do it.
+    fn sample(&self, job: &Job) -> Result<Readings>;
+}
+
+pub fn graph_readings(ns_per_task: f64, submitter_share: f64) -> Readings {
+    vec![("ns_per_task", ns_per_task), (SUBMITTER_SHARE, submitter_share)]
+}
+
+pub fn latency_readings(nanoseconds: impl IntoIterator<Item = u64>) -> Result<Readings> {
+    let mut histogram = Histogram::<u64>::new_with_bounds(1, 60_000_000_000, 3)?;
+    nanoseconds.into_iter().for_each(|time| histogram.saturating_record(time));
+    let quantiles = [("p50_ns", 0.5), ("p99_ns", 0.99), ("p999_ns", 0.999)];
+    Ok(quantiles
+        .map(|(name, quantile)| (name, histogram.value_at_quantile(quantile) as f64))
+        .into())
+}

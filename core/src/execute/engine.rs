@@ -1,0 +1,64 @@
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Finisher;
+use crate::ready::Board;
+use crate::schedule::Scheduler;
+use crate::task::{Lane, Lanes, Lifecycle, Phase};
+use crate::tensor::Store;
+
+/// Everything that a runtime's threads share.
+pub struct Engine {
+    pub lifecycle: Lifecycle,
+    pub store: Arc<Store>,
+    pub lanes: Lanes,
+    pub board: Board,
+    pub scheduler: Scheduler,
+}
+
+impl Engine {
+    /// Moves on to `phase` and wakes the callers that are blocked, so that they notice.
+    pub fn advance(&self, phase: Phase) {
+        self.lifecycle.advance(phase);
+        self.store.progress.notify();
+        self.lanes.iter().for_each(Lane::interrupt_host);
+    }
+
+    /// Skips every task that has not started, now or when it becomes ready, and lets the workers go.
+    pub fn cancel(&self) {
+        self.advance(Phase::Cancelling);
+        self.skip_if_cancelling();
+    }
+
+    /// To be called, fenced, after queueing a task from outside a [`Finisher`].
+    ///
+    /// The task's worker may have left. If this does not see the cancellation, whoever cancels will
+    /// see the task.
+    #[inline]
+    pub fn skip_if_cancelling(&self) {
+        if self.lifecycle.has_reached(Phase::Cancelling) {
+            drop(Finisher::new(self));
+        }
+    }
+
+    /// Releases the dropped tensors that no task needs. Returns the heap bytes of the others.
+    pub fn sweep(&self) -> Vec<Range<usize>> {
+        let named = |only: Option<usize>| {
+            let mut layouts = HashSet::new();
+            let name_all = |lane: &Lane| {
+                lane.inspect(|task| {
+                    layouts.extend(task.record.args().iter().map(|arg| arg.region.layout_id()));
+                });
+            };
+            self.lanes
+                .iter()
+                .skip(only.unwrap_or(0))
+                .take(only.map_or(usize::MAX, |_| 1))
+                .for_each(name_all);
+            layouts
+        };
+        // SAFETY: an inspection visits every unfinished task of its lane.
+        unsafe { self.store.sweep(named) }
+    }
+}

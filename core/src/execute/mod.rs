@@ -1,0 +1,16 @@
+//! The threads that run tasks, and the one path by which every task ends.
+
+mod cpu;
+mod engine;
+mod finisher;
+mod helper;
+mod keeper;
+mod proxy;
+mod station;
+
+pub use cpu::run_cpu_worker;
+pub use engine::Engine;
+pub use finisher::Finisher;
+pub use helper::help;
+pub use keeper::Keeper;
+pub use proxy::{Attachment, run_proxy};

@@ -1,0 +1,256 @@
+//! The host thread that fills device queues, rings their doorbells and reaps their completions.
+//!
+//! A device worker is busy for as long as its queue is not empty, and a task has started once it
+//! is in the queue.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
+
+use crossbeam_deque::Worker;
+use doorbell_hal::Service;
+use doorbell_hal::queue::{Completion, DEPTH, Descriptor, HostQueue, Membership};
+
+use super::station::Station;
+use super::{Engine, Finisher};
+use crate::Reason;
+use crate::sync::Spin;
+use crate::task::{DeviceCall, MemberKernel, Outcome, Phase, Progress, Route, Task, TaskId};
+use crate::tensor::RawArg;
+
+/// A device queue on its way to its proxy.
+pub struct Attachment {
+    pub worker: usize,
+    pub deque: Worker<TaskId>,
+    // In this order: dropping the queue asks for the shutdown that dropping the service awaits.
+    pub queue: HostQueue,
+    pub service: Box<dyn Service>,
+}
+
+/// Serves `attachments`, which share one bell, until the runtime shuts down.
+pub fn run_proxy(engine: &Engine, attachments: Vec<Attachment>, spin: Spin) {
+    let Some(bell) = attachments.first().map(|first| engine.board.bell(first.worker)) else {
+        return;
+    };
+    let mut finisher = Finisher::new(engine);
+    let mut workers: Vec<_> =
+        attachments.into_iter().map(|it| DeviceWorker::new(engine, it)).collect();
+    let mut is_done = false;
+    while !is_done {
+        bell.wait(spin, || {
+            // Read before the step, so that the step finds the last launches.
+            let is_sealed = engine.lifecycle.has_reached(Phase::Sealed);
+            let moved =
+                workers.iter_mut().fold(false, |moved, worker| worker.step(&mut finisher) | moved);
+            finisher.tally.flush();
+            is_done =
+                is_sealed && !moved && workers.iter().all(|worker| worker.in_flight.is_empty());
+            moved || is_done
+        });
+    }
+}
+
+/// A single, or one member's share of a group.
+struct Call<'e> {
+    task: Task<'e>,
+    rank: Option<usize>,
+}
+
+struct DeviceWorker<'e> {
+    engine: &'e Engine,
+    station: Station<'e>,
+    /// The queue and its service, or why the device was given up.
+    link: Result<(HostQueue, Box<dyn Service>), String>,
+    /// With their descriptors' numbers, oldest first.
+    in_flight: VecDeque<(usize, Call<'e>)>,
+    /// Singles for this worker alone since it last took one for any.
+    own_streak: usize,
+}
+
+impl<'e> DeviceWorker<'e> {
+    fn new(engine: &'e Engine, Attachment { worker, deque, queue, service }: Attachment) -> Self {
+        let (station, in_flight) =
+            (Station::new(engine, worker, deque), VecDeque::with_capacity(DEPTH));
+        Self { engine, station, link: Ok((queue, service)), in_flight, own_streak: 0 }
+    }
+
+    /// Reaps, fills and rings. Returns whether anything happened.
+    fn step(&mut self, finisher: &mut Finisher<'e>) -> bool {
+        let mut moved = self.reap(finisher);
+        // Bounded, so that a stream of tasks that never reach the queue cannot hold back the doorbell.
+        for _ in 0..DEPTH {
+            if self.in_flight.len() == DEPTH || !self.fill_one(finisher) {
+                break;
+            }
+            moved = true;
+        }
+        if let Ok((queue, _)) = &mut self.link {
+            queue.ring();
+        }
+        if self.in_flight.is_empty() && !self.station.has_turn() {
+            moved |= self.station.rest(finisher);
+        }
+        finisher.settle();
+        moved
+    }
+
+    fn reap(&mut self, finisher: &mut Finisher<'e>) -> bool {
+        let before = self.in_flight.len();
+        while let Ok((queue, _)) = &mut self.link {
+            match queue.reap() {
+                Ok(None) => break,
+                Ok(Some(Completion { index, result })) => {
+                    let position = self.in_flight.iter().position(|call| call.0 == index);
+                    if let Some((_, call)) = position.and_then(|at| self.in_flight.remove(at)) {
+                        self.finish(call, result, finisher);
+                    }
+                }
+                Err(fault) => self.give_up(format!("the device is lost: {fault}"), finisher),
+            }
+        }
+        let moved = self.in_flight.len() != before;
+        if moved && let Some((_, Call { task, rank: None })) = self.in_flight.front() {
+            task.set_progress(Progress::Running(Some(self.station.worker)));
+        }
+        moved
+    }
+
+    #[cold]
+    fn give_up(&mut self, why: String, finisher: &mut Finisher<'e>) {
+        // Its members must get out of their barriers before the device can stop.
+        for (_, Call { task, .. }) in self.in_flight.iter().filter(|call| call.1.rank.is_some()) {
+            self.engine.board.memory.barrier(task.group().barrier()).close();
+        }
+        // Dropping the link waits until the device has let go of its tasks' memory.
+        self.link = Err(why.clone());
+        self.station.pool.lost.fetch_add(1, Ordering::Relaxed);
+        while let Some((_, call)) = self.in_flight.pop_front() {
+            self.finish(call, Err(why.clone()), finisher);
+        }
+    }
+
+    fn finish(
+        &mut self,
+        Call { task, rank }: Call<'e>,
+        result: Result<(), String>,
+        finisher: &mut Finisher<'e>,
+    ) {
+        let outcome: Outcome = result.map_err(|message| Reason::Device(message).into());
+        match rank {
+            None => finisher.finish(task, outcome),
+            Some(rank) => {
+                finisher.finish_member(task, rank, outcome);
+                self.station.note_member(finisher);
+            }
+        }
+        finisher.settle();
+    }
+
+    /// Deals with one more task, if there is one that may go in the queue now.
+    fn fill_one(&mut self, finisher: &mut Finisher<'e>) -> bool {
+        let station = &mut self.station;
+        let call = if let Some((task, rank)) = station.take_launch() {
+            Some(Call { task, rank: Some(rank) })
+        } else if station.has_turn() {
+            // One at a time, so that those for any worker can still be stolen.
+            if !self.in_flight.is_empty() {
+                return false;
+            }
+            station
+                .take_turn()
+                .and_then(|task| finisher.vet(task))
+                .map(|task| Call { task, rank: None })
+        } else if station.gate().is_reserved() {
+            return station.gather_own(finisher);
+        } else {
+            let Some(task) = self.take() else { return self.may_take_any() && self.has_any() };
+            let task = finisher.vet(task).and_then(|task| self.station.admit(task));
+            task.map(|task| Call { task, rank: None })
+        };
+        call.into_iter().for_each(|call| self.publish(call, finisher));
+        true
+    }
+
+    fn take(&mut self) -> Option<Task<'e>> {
+        // After a long streak the queue is left to run dry, or tasks for any worker could starve.
+        let is_owed = self.own_streak >= DEPTH && self.link.is_ok() && self.has_any();
+        let own = if is_owed { None } else { self.station.take_own() };
+        let station = &self.station;
+        let task = own.or_else(|| {
+            self.may_take_any().then_some(())?;
+            station
+                .take_from_deque()
+                .or_else(|| station.take_from_pool())
+                .or_else(|| station.steal())
+        })?;
+        let is_own = matches!(task.record().route(), Route::Worker(_));
+        self.own_streak = if is_own { self.own_streak + 1 } else { 0 };
+        Some(task)
+    }
+
+    /// A task for any worker never waits behind a kernel, nor fails while a sound worker is left.
+    fn may_take_any(&self) -> bool {
+        let pool = self.station.pool;
+        self.in_flight.is_empty()
+            && (self.link.is_ok() || pool.lost.load(Ordering::Relaxed) == pool.workers.len())
+    }
+
+    fn has_any(&self) -> bool {
+        self.engine.board.has_any(self.station.pool)
+    }
+
+    fn publish(&mut self, call: Call<'e>, finisher: &mut Finisher<'e>) {
+        let pushed = match &mut self.link {
+            // SAFETY: the task's waits are over, and it ends only once this call has been reaped or
+            // the device has stopped.
+            Ok((queue, _)) => unsafe { queue.push(|descriptor| describe(&call, descriptor)) }
+                .ok_or_else(|| "its queue is full".to_owned()),
+            Err(why) => Err(why.clone()),
+        };
+        match pushed {
+            Ok(index) => {
+                let worker = self.station.worker;
+                if call.rank.is_none() {
+                    let is_first = self.in_flight.is_empty();
+                    call.task.set_progress(if is_first {
+                        Progress::Running(Some(worker))
+                    } else {
+                        Progress::Published(worker)
+                    });
+                }
+                self.in_flight.push_back((index, call));
+            }
+            Err(why) => self.finish(call, Err(why), finisher),
+        }
+    }
+}
+
+fn describe(Call { task, rank }: &Call<'_>, descriptor: &mut Descriptor) {
+    const ROUTED: &str = "only kernel calls are routed to a device";
+    let Some(rank) = *rank else {
+        let call = task.record().device_call().expect(ROUTED);
+        return fill(descriptor, call, task.record().args(), Membership::default());
+    };
+    let group = task.group();
+    let MemberKernel::DeviceCall(call) = &group.members[rank].kernel else {
+        unreachable!("{ROUTED}")
+    };
+    let (size, barrier) = (group.members.len() as u16, group.barrier());
+    fill(descriptor, call, task.member_args(rank), Membership { size, rank: rank as u16, barrier });
+}
+
+fn fill(descriptor: &mut Descriptor, call: &DeviceCall, args: &[RawArg], membership: Membership) {
+    descriptor.kernel = call.kernel;
+    descriptor.membership = membership;
+    descriptor.scalar_count = call.scalars.len() as u8;
+    descriptor.scalars[..call.scalars.len()].copy_from_slice(&call.scalars);
+    descriptor.arg_count = call.args;
+    for (wire, RawArg { region, access, .. }) in
+        descriptor.args.iter_mut().zip(&args[..call.args.into()])
+    {
+        let storage = region.storage();
+        // A call with an argument outside the heap was refused at submit.
+        let offset =
+            storage.heap_offset.unwrap_or(0) + region.span().start * storage.element.bytes();
+        wire.set(offset, storage.element, access.mode(), &region.geometry());
+    }
+}

@@ -1,0 +1,193 @@
+//! What CPU workers and device queues have in common: where their singles come from, their side of
+//! the gate, and their turn.
+//!
+//! Groups could keep a worker reserved for ever, so after every [`GROUPS_PER_TURN`] members the
+//! worker takes a *turn*: it runs, reserved or not, the singles that it found ready one member
+//! earlier. Those were ready before the group that now waits came to the head, so no reservation is
+//! broken.
+
+use std::sync::atomic::{Ordering, fence};
+
+use crossbeam_deque::Worker;
+
+use super::{Engine, Finisher};
+use crate::ready::{GateState, Launch, Pool, Post};
+use crate::task::{Route, Task, TaskId, TaskList};
+
+const GROUPS_PER_TURN: u8 = 4;
+/// crossbeam's deque reallocates when it holds more.
+const DEQUE_CAPACITY: usize = 64;
+
+pub struct Station<'e> {
+    engine: &'e Engine,
+    pub worker: u8,
+    pub post: &'e Post,
+    pub pool: &'e Pool,
+    /// Ready singles for any worker of the pool. Others steal from it.
+    deque: Worker<TaskId>,
+    /// Ready singles for this worker alone.
+    own: TaskList<'e>,
+    /// Whether this worker has set, or been given, the gate's busy flag.
+    is_busy: bool,
+    members_since_turn: u8,
+    /// How many of `own` the coming turn is for.
+    owed: usize,
+}
+
+impl<'e> Station<'e> {
+    pub fn new(engine: &'e Engine, worker: usize, deque: Worker<TaskId>) -> Self {
+        let post = &engine.board.posts[worker];
+        // A thread's first steal allocates its epoch record. Better now than under load.
+        let _ = deque.stealer().steal();
+        Self {
+            engine,
+            worker: worker as u8,
+            post,
+            pool: &engine.board.pools[usize::from(post.pool)],
+            deque,
+            own: TaskList::new(&engine.lanes),
+            is_busy: false,
+            members_since_turn: 0,
+            owed: 0,
+        }
+    }
+
+    #[inline]
+    pub fn gate(&self) -> GateState {
+        self.post.gate.state()
+    }
+
+    /// Returns a ready single if it may start here now. Otherwise keeps it for later.
+    #[inline]
+    pub fn admit(&mut self, task: Task<'e>) -> Option<Task<'e>> {
+        // Read after the task was found ready, so a reservation from before that is seen.
+        if if self.is_busy { !self.gate().is_reserved() } else { self.post.gate.enter() } {
+            self.is_busy = true;
+            return Some(task);
+        }
+        self.put_back(task);
+        None
+    }
+
+    /// Gives up a ready single that was about to start here.
+    #[cold]
+    pub fn put_back(&mut self, task: Task<'e>) {
+        match task.record().route() {
+            Route::Worker(_) => self.own.push_front(task),
+            Route::Pool(_) => self.engine.board.send(task, &self.engine.lanes),
+        }
+    }
+
+    /// Marks the worker idle. Returns whether it was busy.
+    pub fn rest(&mut self, finisher: &mut Finisher<'e>) -> bool {
+        let was_busy = std::mem::take(&mut self.is_busy);
+        if was_busy && self.post.gate.leave() {
+            finisher.want_step();
+        }
+        finisher.settle();
+        was_busy
+    }
+
+    /// This worker's share of a group that has been launched, and its rank.
+    #[inline]
+    pub fn take_launch(&mut self) -> Option<(Task<'e>, usize)> {
+        let Launch { task, rank } = self.post.gate.take_launch()?;
+        self.is_busy = true;
+        // SAFETY: a launch gives each member's worker one share.
+        Some((unsafe { Task::claim(&self.engine.lanes, TaskId::from_bits(task)) }, rank.into()))
+    }
+
+    /// Whether `task` is routed so that this worker may run it.
+    #[inline]
+    pub fn may_run(&self, task: &Task<'_>) -> bool {
+        [Route::Worker(self.worker), Route::Pool(self.post.pool)].contains(&task.record().route())
+    }
+
+    /// Queues a ready single that this worker [may run](Self::may_run).
+    pub fn keep(&mut self, task: Task<'e>) {
+        let Engine { board, lanes, .. } = self.engine;
+        match task.record().route() {
+            Route::Worker(_) => self.own.push_back(task),
+            Route::Pool(_) if self.deque.len() >= DEQUE_CAPACITY => board.send(task, lanes),
+            Route::Pool(pool) => {
+                self.deque.push(task.into_id());
+                // Pairs with the fences of searchers, as in `Board::send`.
+                fence(Ordering::SeqCst);
+                board.announce(pool);
+            }
+        }
+    }
+
+    /// The next single for this worker alone.
+    #[inline]
+    pub fn take_own(&mut self) -> Option<Task<'e>> {
+        if self.own.is_empty() {
+            return self.engine.board.take(&self.post.inbox, &self.engine.lanes);
+        }
+        self.owed = self.owed.saturating_sub(1);
+        self.own.pop_front()
+    }
+
+    #[inline]
+    pub fn take_from_deque(&self) -> Option<Task<'e>> {
+        // SAFETY: the deque held this claim, and gave it to us alone.
+        self.deque.pop().map(|id| unsafe { Task::claim(&self.engine.lanes, id) })
+    }
+
+    #[inline]
+    pub fn take_from_pool(&self) -> Option<Task<'e>> {
+        self.engine.board.take(&self.pool.queue, &self.engine.lanes)
+    }
+
+    pub fn steal(&self) -> Option<Task<'e>> {
+        self.engine.board.steal(self.pool, usize::from(self.worker) + 1, &self.engine.lanes)
+    }
+
+    /// Resolves the inbox without starting anything, so that a reservation does not hold up skips.
+    /// Returns whether there was anything in it.
+    pub fn gather_own(&mut self, finisher: &mut Finisher<'e>) -> bool {
+        let mut any = false;
+        while !self.gate().has_launch()
+            && let Some(task) = self.engine.board.take(&self.post.inbox, &self.engine.lanes)
+        {
+            finisher.vet(task).into_iter().for_each(|task| self.own.push_back(task));
+            any = true;
+        }
+        finisher.settle();
+        any
+    }
+
+    /// Counts a member that has ended here towards the next turn.
+    pub fn note_member(&mut self, finisher: &mut Finisher<'e>) {
+        finisher.settle();
+        self.members_since_turn += 1;
+        if self.members_since_turn == GROUPS_PER_TURN - 1 {
+            self.gather_own(finisher);
+            self.owed = self.own.len();
+            let ready =
+                std::iter::from_fn(|| self.engine.board.take(&self.pool.queue, &self.engine.lanes));
+            let ready = ready.filter_map(|task| finisher.vet(task));
+            for task in ready
+                .take(DEQUE_CAPACITY - self.deque.len())
+                .collect::<arrayvec::ArrayVec<_, DEQUE_CAPACITY>>()
+            {
+                self.keep(task);
+            }
+            finisher.settle();
+        }
+    }
+
+    /// Whether a turn is due. Until it is over the worker must stay busy and keep no new singles.
+    pub fn has_turn(&self) -> bool {
+        self.members_since_turn >= GROUPS_PER_TURN
+    }
+
+    /// The next single of the turn, or `None` at its end.
+    pub fn take_turn(&mut self) -> Option<Task<'e>> {
+        let task = if self.owed > 0 { self.take_own() } else { self.take_from_deque() };
+        if task.is_none() {
+            (self.members_since_turn, self.owed) = (0, 0);
+        }
+        task
+    }
+}

@@ -1,0 +1,12 @@
+//! Working out what a task waits for, from the views that it names.
+
+mod alias;
+mod entry;
+mod index;
+mod map;
+mod table;
+mod tiling;
+mod tree;
+
+pub use alias::check_aliases;
+pub use map::TensorMap;

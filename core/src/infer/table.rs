@@ -1,0 +1,119 @@
+//! The arena of entries, and finding one by its view.
+
+use std::ops::{Index, IndexMut};
+
+use hashbrown::HashTable;
+
+use super::entry::{Entry, EntryId, NO_ENTRY};
+use crate::task::Lane;
+use crate::tensor::Region;
+
+/// An entry's neighbours among those of its tensor.
+#[derive(Clone, Copy)]
+struct Siblings {
+    previous: EntryId,
+    next: EntryId,
+}
+
+#[derive(Default)]
+pub struct Table {
+    entries: Vec<Entry>,
+    /// `None` for a vacant entry.
+    siblings: Vec<Option<Siblings>>,
+    vacant: Vec<EntryId>,
+    by_region: HashTable<EntryId>,
+}
+
+#[inline]
+fn hash(region: Region) -> u64 {
+    let span = region.span();
+    let key = region.layout_id() ^ span.start.rotate_left(21) ^ span.end.rotate_left(42);
+    // Folding the two halves of the product spreads every bit of the key both up and down.
+    let product = key as u128 * 0x9e37_79b9_7f4a_7c15;
+    product as u64 ^ (product >> 64) as u64
+}
+
+impl Table {
+    /// How many entries are in use.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.by_region.len()
+    }
+
+    /// One more than the highest id ever used.
+    pub fn id_bound(&self) -> EntryId {
+        self.entries.len() as EntryId
+    }
+
+    pub fn is_in_use(&self, id: EntryId) -> bool {
+        self.siblings[id as usize].is_some()
+    }
+
+    #[inline]
+    pub fn find(&self, region: Region) -> Option<EntryId> {
+        self.by_region.find(hash(region), |&id| self[id].region == region).copied()
+    }
+
+    /// Adds an entry at the front of the list that `first` heads.
+    pub fn insert(
+        &mut self,
+        region: Region,
+        track: u32,
+        first: &mut EntryId,
+        lane: &Lane,
+    ) -> EntryId {
+        // A word's count never resets, so a new entry takes it over as it stands.
+        let id = match self.vacant.pop() {
+            Some(id) => {
+                self[id] = Entry::new(region, track, self[id].reads);
+                id
+            }
+            None => {
+                let id = self.id_bound();
+                self.entries.push(Entry::new(region, track, lane.count(lane.view_word(id))));
+                self.siblings.push(None);
+                id
+            }
+        };
+        let next = std::mem::replace(first, id);
+        self.siblings[id as usize] = Some(Siblings { previous: NO_ENTRY, next });
+        self.relink(next, |siblings| siblings.previous = id);
+        self.by_region
+            .insert_unique(hash(region), id, |&id| hash(self.entries[id as usize].region));
+        id
+    }
+
+    /// Removes an entry whose reads have all finished from the list that `first` heads.
+    pub fn remove(&mut self, id: EntryId, first: &mut EntryId) {
+        let Some(Siblings { previous, next }) = self.siblings[id as usize].take() else { return };
+        self.relink(previous, |siblings| siblings.next = next);
+        self.relink(next, |siblings| siblings.previous = previous);
+        if *first == id {
+            *first = next;
+        }
+        if let Ok(found) = self.by_region.find_entry(hash(self[id].region), |&other| other == id) {
+            found.remove();
+        }
+        self.vacant.push(id);
+    }
+
+    fn relink(&mut self, id: EntryId, change: impl FnOnce(&mut Siblings)) {
+        self.siblings.get_mut(id as usize).and_then(Option::as_mut).map(change);
+    }
+}
+
+impl Index<EntryId> for Table {
+    type Output = Entry;
+
+    #[inline]
+    fn index(&self, id: EntryId) -> &Entry {
+        &self.entries[id as usize]
+    }
+}
+
+impl IndexMut<EntryId> for Table {
+    #[inline]
+    fn index_mut(&mut self, id: EntryId) -> &mut Entry {
+        &mut self.entries[id as usize]
+    }
+}

@@ -1,0 +1,65 @@
+//! A lock-free task-graph runtime for latency-sensitive servers.
+//!
+//! Submit kernels in program order and say which tensors each reads and writes. Doorbell infers the
+//! order and runs them on pinned CPU workers and device queues. The results equal those of running
+//! the tasks one by one, and safe code cannot race on a tensor.
+//!
+//! ```
+//! let runtime = doorbell::Runtime::new()?;
+//! let mut stream = runtime.stream()?;
+//! let x = stream.tensor([4, 256], vec![1.0f32; 1024])?;
+//! let y = stream.zeros::<f32>([4, 256])?;
+//!
+//! let run = stream.run(|run| {
+//!     for i in 0..4 {
+//!         run.task((x.row(i).read(), y.row(i).write())).spawn(|(x, y)| y.copy_from_slice(x))?;
+//!     }
+//!     Ok(())
+//! })?;
+//! run.wait()?;
+//! assert_eq!(stream.read(&y)?, [1.0; 1024]);
+//! # Ok::<(), doorbell::Error>(())
+//! ```
+//!
+//! A [`Runtime`] owns the workers. A [`Stream`] owns [`Tensor`]s and submits [`Run`]s, whose tasks
+//! and groups are described with a [`TaskBuilder`] or a [`GroupBuilder`].
+
+// In the order that a task passes through them, each importing only those before it.
+mod error;
+mod failure;
+
+mod sync;
+
+mod tensor;
+
+mod task;
+
+mod infer;
+
+mod ready;
+
+mod schedule;
+
+mod execute;
+
+mod submit;
+
+mod runtime;
+
+pub use doorbell_hal as hal;
+pub use doorbell_hal::sync::{BarrierBroken, Member};
+pub use doorbell_hal::user_code::{KernelError, KernelResult};
+pub use doorbell_hal::{
+    Element, Kernel, MAX_ARGS, MAX_AXES, MAX_SCALARS, MAX_WORKERS, Operand, Shared, Signature,
+    ThreadDevice, Tile, TileMut, bf16, f16,
+};
+pub use error::{Error, Result};
+pub use failure::{Cause, Failure, Reason, TaskName};
+pub use runtime::{Builder, Runtime, Stats};
+pub use schedule::{Report, Snapshot, Status, Targets, TaskSnapshot, WorkerSnapshot};
+pub use submit::{FreezeError, GroupBuilder, RunBuilder, Stream, TaskBuilder};
+pub use task::{MAX_STREAMS, MAX_VIEWS, MAX_WINDOW, Run};
+pub use tensor::{
+    Arg, Args, Contiguous, Data, Event, Form, Frozen, List, Mutability, Mutable, ReadOnly, Strided,
+    Tensor, View, lends,
+};

@@ -1,0 +1,177 @@
+//! Every worker's queues, and whom to wake for each.
+//!
+//! A queue holds claims on tasks, resolved or not: whoever takes one resolves it.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use crossbeam_deque::{Steal, Stealer, Worker};
+use crossbeam_utils::CachePadded;
+use doorbell_hal::{DeviceId, Memory};
+
+use super::gate::Gate;
+use super::sleepers::Sleepers;
+use crate::sync::shim::fence_after_rmw;
+use crate::sync::{Queue, Signal};
+use crate::task::{Lanes, Route, Task, TaskId};
+
+/// How far ahead in a queue a taker starts fetching records.
+const PREFETCH_DISTANCE: u64 = 8;
+/// Beyond this a bigger ring costs more in cache than the overflow costs in time.
+const MAX_RING: usize = 4096;
+
+/// What other threads see of one worker.
+pub struct Post {
+    pub gate: CachePadded<Gate>,
+    /// Tasks for this worker alone.
+    pub inbox: Queue,
+    pub pool: u8,
+    pub bell: u8,
+    stealer: Stealer<TaskId>,
+}
+
+/// Workers that can run the same kernels: the CPU threads, or one device's queues.
+pub struct Pool {
+    /// Tasks for any of them.
+    pub queue: Queue,
+    pub workers: Range<usize>,
+    pub device: Option<DeviceId>,
+    /// How many of the workers are lost.
+    pub lost: AtomicUsize,
+}
+
+/// A pool as the runtime's builder describes it.
+pub struct Crew {
+    pub device: Option<DeviceId>,
+    /// The bell of the thread behind each worker.
+    pub bells: Vec<u8>,
+}
+
+pub struct Board {
+    pub posts: Box<[Post]>,
+    pub pools: Box<[Pool]>,
+    pub sleepers: Sleepers,
+    /// Where threads that help while they wait for a run park.
+    pub helpers: CachePadded<Signal>,
+    pub memory: Arc<Memory>,
+}
+
+impl Board {
+    /// Numbers the workers crew by crew, CPU threads first. Also returns each worker's deque.
+    pub fn new(
+        crews: Vec<Crew>,
+        window: usize,
+        memory: Arc<Memory>,
+    ) -> (Self, Vec<Worker<TaskId>>) {
+        let (mut posts, mut pools, mut deques) = (Vec::new(), Vec::new(), Vec::new());
+        for Crew { device, bells } in crews {
+            let first = posts.len();
+            for bell in bells {
+                let stealer = deques.push_mut(Worker::new_fifo()).stealer();
+                let (gate, inbox) =
+                    (CachePadded::default(), Queue::new(window.clamp(64, MAX_RING)));
+                posts.push(Post { gate, inbox, pool: pools.len() as u8, bell, stealer });
+            }
+            let (queue, workers) = (Queue::new(MAX_RING), first..posts.len());
+            pools.push(Pool { queue, workers, device, lost: AtomicUsize::new(0) });
+        }
+        let cpus = pools.iter().find(|pool| pool.device.is_none());
+        let sleepers = Sleepers::new(cpus.map_or(0, |pool| pool.workers.len()));
+        let (posts, pools, helpers) = (posts.into(), pools.into(), CachePadded::default());
+        (Self { posts, pools, sleepers, helpers, memory }, deques)
+    }
+
+    /// The pool of `device`, or with `None` that of the CPU threads.
+    #[inline]
+    pub fn pool_of(&self, device: Option<&DeviceId>) -> Option<u8> {
+        self.pools.iter().position(|pool| pool.device.as_ref() == device).map(|pool| pool as u8)
+    }
+
+    /// The workers that `route` allows.
+    pub fn workers(&self, route: Route) -> Range<usize> {
+        match route {
+            Route::Worker(worker) => usize::from(worker)..usize::from(worker) + 1,
+            Route::Pool(pool) => self.pools[usize::from(pool)].workers.clone(),
+        }
+    }
+
+    #[inline]
+    pub fn bell(&self, worker: usize) -> &Signal {
+        self.memory.bell(self.posts[worker].bell)
+    }
+
+    /// Queues a single where its route says, and wakes a worker if need be. Leaves the caller fenced.
+    #[inline]
+    pub fn send(&self, task: Task<'_>, lanes: &Lanes) {
+        let route = task.record().route();
+        let id = task.into_id().to_bits();
+        match route {
+            Route::Worker(worker) => {
+                self.posts[usize::from(worker)].inbox.push(id, lanes);
+                self.bell(worker.into()).notify_after_rmw();
+            }
+            Route::Pool(pool) => {
+                self.pools[usize::from(pool)].queue.push(id, lanes);
+                fence_after_rmw();
+                self.announce(pool);
+            }
+        }
+    }
+
+    /// Wakes a worker of `pool`, if need be, for a task that any may take. The caller has fenced.
+    #[inline]
+    pub fn announce(&self, pool: u8) {
+        let pool = &self.pools[usize::from(pool)];
+        if pool.device.is_some() {
+            pool.workers.clone().for_each(|worker| self.bell(worker).notify_fenced());
+        } else if let Some(sleeper) = self.sleepers.choose() {
+            self.bell(sleeper).notify_after_rmw();
+        } else {
+            self.helpers.notify_fenced();
+        }
+    }
+
+    /// Takes the next task of one of this board's queues.
+    #[inline]
+    pub fn take<'l>(&self, queue: &Queue, lanes: &'l Lanes) -> Option<Task<'l>> {
+        let id = TaskId::from_bits(queue.pop(lanes)?);
+        if let Some(ahead) = queue.peek(PREFETCH_DISTANCE) {
+            lanes.prefetch(TaskId::from_bits(ahead));
+        }
+        // SAFETY: the queue held this claim, and gave it to us alone.
+        Some(unsafe { Task::claim(lanes, id) })
+    }
+
+    /// Takes a task from the deque of a worker of `pool`, trying `first` first.
+    pub fn steal<'l>(&self, pool: &Pool, first: usize, lanes: &'l Lanes) -> Option<Task<'l>> {
+        let victims = (first..pool.workers.end).chain(pool.workers.start..first);
+        for stealer in victims.map(|victim| &self.posts[victim].stealer) {
+            // Asking first spares the usual empty deque an epoch pin.
+            while !stealer.is_empty() {
+                if let Steal::Success(id) = stealer.steal() {
+                    // SAFETY: the deque held this claim, and gave it to us alone.
+                    return Some(unsafe { Task::claim(lanes, id) });
+                }
+            }
+        }
+        None
+    }
+
+    /// Takes a task that any worker of `pool` may run.
+    pub fn take_any<'l>(&self, pool: &Pool, lanes: &'l Lanes) -> Option<Task<'l>> {
+        self.take(&pool.queue, lanes).or_else(|| self.steal(pool, pool.workers.start, lanes))
+    }
+
+    /// Whether there is a task that any worker of `pool` may take.
+    #[inline]
+    pub fn has_any(&self, pool: &Pool) -> bool {
+        !pool.queue.is_empty()
+            || self.posts[pool.workers.clone()].iter().any(|post| !post.stealer.is_empty())
+    }
+
+    /// Wakes every worker.
+    pub fn ring_all(&self) {
+        (0..self.posts.len()).for_each(|worker| self.bell(worker).notify());
+    }
+}

@@ -1,0 +1,8 @@
+//! Getting a task to a worker: queues, gates and wake-ups.
+
+mod board;
+mod gate;
+mod sleepers;
+
+pub use board::{Board, Crew, Pool, Post};
+pub use gate::{GateState, Launch};

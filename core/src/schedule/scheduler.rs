@@ -1,0 +1,164 @@
+//! Running the step against real workers.
+//!
+//! Waking a parked thread costs hundreds of times more than a step, so whichever thread causes an
+//! event takes the step itself, behind a [`Token`]. The scheduler's own thread takes over when
+//! requests keep coming, and looks for cancelled groups.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crossbeam_utils::CachePadded;
+
+use super::lineup::{Gates, Lineup};
+use crate::ready::{Board, Launch};
+use crate::sync::{Alarm, Queue, Signal, Spin, Token};
+use crate::task::{Group, Lanes, Lifecycle, Phase, Progress, Stage, Task, TaskId, TaskList};
+
+/// How many rounds a thread with work of its own does for others before it hands over.
+const ROUNDS: usize = 16;
+
+pub struct Scheduler {
+    /// Ready groups that no step has seen yet.
+    arrivals: Queue,
+    token: CachePadded<Token<State>>,
+    has_cancellations: AtomicBool,
+    /// There are as many barriers as workers. A group gives its own back before its last worker is
+    /// idle, so one is always free for a group that can launch.
+    barriers_in_use: Box<[AtomicBool]>,
+    stepped: CachePadded<Signal>,
+}
+
+struct State {
+    lineup: Lineup<TaskId>,
+    arrived: Vec<TaskId>,
+}
+
+impl Gates for Board {
+    fn reserve(&self, worker: usize) {
+        self.posts[worker].gate.reserve();
+    }
+
+    fn lift(&self, worker: usize) {
+        self.posts[worker].gate.lift();
+        self.bell(worker).notify_after_rmw();
+    }
+
+    fn is_idle(&self, worker: usize) -> bool {
+        !self.posts[worker].gate.state().is_busy()
+    }
+}
+
+impl Scheduler {
+    pub fn new(workers: usize) -> Self {
+        Self {
+            arrivals: Queue::new(256),
+            token: Token::new(State { lineup: Lineup::new(workers), arrived: Vec::new() }).into(),
+            has_cancellations: AtomicBool::new(false),
+            barriers_in_use: (0..workers).map(|_| AtomicBool::new(false)).collect(),
+            stepped: CachePadded::default(),
+        }
+    }
+
+    /// Queues a ready group. The caller must ask for a step.
+    pub fn enqueue(&self, group: Task<'_>, lanes: &Lanes) {
+        self.arrivals.push(group.into_id().to_bits(), lanes);
+    }
+
+    /// Waits until a step, which must have been asked for, has reserved or queued for `group`.
+    pub fn wait_until_seen(&self, group: &Group, spin: Spin) {
+        self.stepped.wait(spin, || group.stage() != Stage::Unseen);
+    }
+
+    /// Has the scheduler's thread withdraw the groups of runs that have been cancelled.
+    pub fn note_cancellation(&self, alarm: &Alarm) {
+        // Pairs with the swap in `round`, so that it sees the run's flag.
+        self.has_cancellations.store(true, Ordering::Release);
+        alarm.ring();
+    }
+
+    pub fn release_barrier(&self, barrier: u8) {
+        // Pairs with the load in `launch`.
+        self.barriers_in_use[usize::from(barrier)].store(false, Ordering::Release);
+    }
+
+    /// Has a step taken. Groups that must be skipped go on `cancelled`.
+    pub fn step<'l>(
+        &self,
+        (board, lanes): (&Board, &'l Lanes),
+        (lifecycle, alarm): (&Lifecycle, &Alarm),
+        cancelled: &mut TaskList<'l>,
+    ) {
+        let mut round = |state: &mut State| self.round(state, board, lanes, lifecycle, cancelled);
+        while !self.token.request(ROUNDS, &mut round) {
+            // The scheduler's thread may have left a runtime that is shutting down.
+            if !lifecycle.has_reached(Phase::Cancelling) {
+                return alarm.ring();
+            }
+        }
+    }
+
+    fn round<'l>(
+        &self,
+        State { lineup, arrived }: &mut State,
+        board: &Board,
+        lanes: &'l Lanes,
+        lifecycle: &Lifecycle,
+        cancelled: &mut TaskList<'l>,
+    ) {
+        // SAFETY: the claim on a queued group is the token holder's. It is only looked through,
+        // until the group is withdrawn or launched.
+        let held = |id| unsafe { Task::claim(lanes, id) };
+        let closing = lifecycle.has_reached(Phase::Cancelling);
+        let is_cancelled = |id| closing || held(id).record().run().is_cancelled();
+
+        let mut any_cancelled = closing
+            || (self.has_cancellations.load(Ordering::Relaxed)
+                && self.has_cancellations.swap(false, Ordering::Acquire));
+        while let Some(id) = self.arrivals.pop(lanes).map(TaskId::from_bits) {
+            lineup.push(id, held(id).group().targets);
+            arrived.push(id);
+            any_cancelled |= is_cancelled(id);
+        }
+        if any_cancelled {
+            lineup.withdraw(is_cancelled).into_iter().for_each(|id| cancelled.push_back(held(id)));
+        }
+        lineup.step(board);
+
+        let any_arrived = !arrived.is_empty();
+        arrived.drain(..).for_each(|id| held(id).group().set_stage(Stage::Queued));
+        lineup.heads.iter().for_each(|&id| held(id).group().set_stage(Stage::Reserving));
+        for &id in &lineup.launches {
+            self.launch(held(id), lineup, board);
+        }
+        if any_arrived {
+            self.stepped.notify();
+        }
+        if closing && lifecycle.advance(Phase::Sealed) {
+            (0..board.posts.len()).for_each(|barrier| board.memory.barrier(barrier as u8).close());
+            board.ring_all();
+        }
+    }
+
+    fn launch(&self, task: Task<'_>, lineup: &Lineup<TaskId>, board: &Board) {
+        let group = task.group();
+        let (first, targets) = (group.members[0].worker, group.targets);
+        let is_free = |&barrier: &usize| !self.barriers_in_use[barrier].load(Ordering::Acquire);
+        let barrier = (first..self.barriers_in_use.len()).chain(0..first).find(is_free);
+        let barrier = barrier.expect("fewer groups run than there are workers");
+        self.barriers_in_use[barrier].store(true, Ordering::Relaxed);
+        board.memory.barrier(barrier as u8).reset();
+        group.set_barrier(barrier as u8);
+        group.set_stage(Stage::Launched);
+        task.set_progress(Progress::Running(Some(first as u8)));
+
+        // Read out first: once the last gate opens, the group may end at any moment.
+        let workers: arrayvec::ArrayVec<u8, { doorbell_hal::MAX_WORKERS }> =
+            group.members.iter().map(|member| member.worker as u8).collect();
+        let task = task.into_id().to_bits();
+        for (rank, worker) in workers.into_iter().map(usize::from).enumerate() {
+            board.posts[worker]
+                .gate
+                .launch(Launch { task, rank: rank as u8 }, lineup.is_reserved(worker));
+        }
+        targets.iter().for_each(|worker| board.bell(worker).notify());
+    }
+}

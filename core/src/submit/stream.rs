@@ -1,0 +1,174 @@
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+use super::hub::Holdings;
+use super::{Hub, RunBuilder};
+use crate::error::ensure_may_block;
+use crate::execute::help;
+use crate::infer::TensorMap;
+use crate::task::{Lane, Phase, RunPool, Wait, Window};
+use crate::tensor::{Owner, RawArg};
+use crate::{Error, Result, Run};
+
+/// One submitter's ordered sequence of work, and the tensors that belong to it.
+///
+/// Its results equal those of running its tasks one by one in submit order. It can move between
+/// threads but not be shared; each thread that submits wants a stream of its own. Dropping it lets
+/// its tasks run on.
+pub struct Stream {
+    pub(super) hub: Arc<Hub>,
+    pub(super) owner: Arc<Owner>,
+    pub(super) lane: usize,
+    is_nonblocking: Cell<bool>,
+    /// No user code runs while this is borrowed.
+    pub(super) state: RefCell<State>,
+}
+
+pub(super) struct State {
+    pub holdings: ManuallyDrop<Holdings>,
+    pub map: TensorMap,
+    /// The task being built.
+    pub args: Vec<RawArg>,
+    pub waits: Vec<Wait>,
+    /// How many dropped tensors the last collection had to leave.
+    uncollected: usize,
+}
+
+impl Stream {
+    pub(crate) fn open(hub: &Arc<Hub>) -> Result<Self> {
+        hub.engine.lifecycle.ensure_running()?;
+        let lane = hub.take_lane()?;
+        let holdings = Holdings { window: Window::new(lane), runs: RunPool::default() };
+        let (holdings, args, waits) = (ManuallyDrop::new(holdings), Vec::new(), Vec::new());
+        Ok(Self {
+            hub: Arc::clone(hub),
+            owner: hub.engine.store.new_owner(Some(lane.id)),
+            lane: lane.id,
+            is_nonblocking: Cell::new(false),
+            state: State { holdings, map: TensorMap::new(), args, waits, uncollected: 0 }.into(),
+        })
+    }
+
+    /// The number by which failures and reports name this stream. A runtime never reuses one.
+    pub fn id(&self) -> usize {
+        self.lane().stream()
+    }
+
+    /// Submits the tasks that `build` adds, as one run. Each can start as soon as it is added.
+    ///
+    /// # Errors
+    ///
+    /// Whatever `build` returns. An error or a panic there cancels the run: its tasks that have not
+    /// started are skipped, and spoil what they were to write.
+    #[inline]
+    pub fn run(&mut self, build: impl FnOnce(&mut RunBuilder<'_>) -> Result<()>) -> Result<Run> {
+        self.hub.engine.lifecycle.ensure_running()?;
+        let lane = self.hub.engine.lanes.get(self.lane);
+        let run = self.state.get_mut().holdings.runs.open(lane, self.hub.spin);
+        let mut builder = RunBuilder::new(self, run.state());
+        build(&mut builder)?;
+        builder.finish();
+        Ok(run)
+    }
+
+    /// Waits for `run`, working meanwhile as one more CPU worker.
+    ///
+    /// This thread takes tasks that any CPU worker may run, of any stream, so it may return as late
+    /// as the end of someone else's kernel. For a run of another stream it only waits.
+    ///
+    /// # Errors
+    ///
+    /// As [`Run::wait`].
+    pub fn help(&self, run: &Run) -> Result<()> {
+        ensure_may_block()?;
+        let Hub { engine, spin, .. } = &*self.hub;
+        if let Some(cpus) = engine.board.pool_of(None).filter(|_| run.belongs_to(self.lane())) {
+            help(engine, &engine.board.pools[usize::from(cpus)], run.state(), *spin);
+        }
+        run.wait()
+    }
+
+    /// Chooses whether calls on this stream wait, as they do at first, or fail with
+    /// [`Error::WouldBlock`]: for a slot, for heap memory, or for the tasks before a host access.
+    ///
+    /// Only a non-blocking stream can be used inside a kernel.
+    pub fn set_nonblocking(&self, nonblocking: bool) {
+        self.is_nonblocking.set(nonblocking);
+    }
+
+    /// Whether the next task would get a slot without waiting.
+    pub fn has_room(&self) -> bool {
+        let window = &mut self.state.borrow_mut().holdings.window;
+        window.has_room() || window.try_make_room(self.lane())
+    }
+
+    #[inline]
+    pub(super) fn lane(&self) -> &Lane {
+        self.hub.engine.lanes.get(self.lane)
+    }
+
+    /// Refuses a call that comes too late or from the wrong thread. Returns whether it may wait.
+    #[inline]
+    pub(super) fn begin_call(&self) -> Result<bool> {
+        self.hub.engine.lifecycle.ensure_running()?;
+        if self.is_nonblocking.get() { Ok(false) } else { ensure_may_block().map(|()| true) }
+    }
+
+    pub(super) fn make_room(&self, may_wait: bool) -> Result<()> {
+        let Hub { engine, spin, .. } = &*self.hub;
+        self.collect();
+        let window = &mut self.state.borrow_mut().holdings.window;
+        if !may_wait {
+            return window.try_make_room(self.lane()).then_some(()).ok_or(Error::WouldBlock);
+        }
+        window.make_room(self.lane(), *spin, || engine.lifecycle.has_reached(Phase::Draining));
+        engine.lifecycle.ensure_running()
+    }
+
+    /// Waits on the host until `wait` is over.
+    pub(super) fn wait_for(&self, wait: Wait, may_wait: bool) -> Result<()> {
+        let (Hub { engine, spin, .. }, lane) = (&*self.hub, self.lane());
+        if may_wait {
+            let is_cancelling = || engine.lifecycle.has_reached(Phase::Cancelling);
+            lane.host_wait(wait, *spin, None, || lane.is_over(wait) || is_cancelling());
+        }
+        match lane.is_over(wait) {
+            true => Ok(()),
+            false if may_wait => Err(Error::ShutDown),
+            false => Err(Error::WouldBlock),
+        }
+    }
+
+    /// Releases dropped tensors whose tasks have ended, if enough have gathered to pay for a look.
+    pub(super) fn collect(&self) {
+        if self.owner.dropped_len() <= 2 * self.state.borrow().uncollected {
+            return;
+        }
+        let forget = |storage: &_| {
+            let State { map, holdings, .. } = &mut *self.state.borrow_mut();
+            map.forget((&holdings.window, self.lane()), storage).is_ok()
+        };
+        // SAFETY: the map forgets a tensor only once all its accesses have finished.
+        unsafe { self.owner.collect(forget) };
+        self.state.borrow_mut().uncollected = self.owner.dropped_len();
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: the map is only dropped from here on, and the holdings are taken once.
+        let holdings = unsafe {
+            self.owner.abandon();
+            ManuallyDrop::take(&mut self.state.get_mut().holdings)
+        };
+        self.hub.return_lane(self.lane, holdings);
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream").field("id", &self.id()).finish_non_exhaustive()
+    }
+}

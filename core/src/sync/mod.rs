@@ -1,0 +1,21 @@
+//! Lock-free building blocks that know nothing of tasks or tensors.
+
+mod alarm;
+mod arena;
+pub mod prefetch;
+mod queue;
+mod ring;
+mod token;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use alarm::Alarm;
+pub use arena::Arena;
+pub use doorbell_hal::sync::{Signal, Spin, shim};
+pub use queue::{Links, NO_LINK, Queue};
+pub use token::Token;
+
+/// Locks `mutex`. No user code runs under our locks, so poison tells us nothing.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,292 @@
+//! The part of a stream that other threads touch.
+//!
+//! A lane outlives its stream and is reused by later ones. Its memory stays mapped, with the same
+//! types, until the runtime goes, so a word or a link may be read at any time, however stale.
+//!
+//! A *record* may be read from outside only during an inspection:
+//!
+//! | Inspector | Stream |
+//! | --- | --- |
+//! | count itself in | see that a task has ended |
+//! | fence | fence |
+//! | read the records of tasks that have not ended | reuse its slot if nobody is counted in |
+
+use std::io;
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering, fence};
+use std::sync::{Arc, OnceLock};
+
+use crossbeam_utils::CachePadded;
+
+use super::record::Slot;
+use super::word::Word;
+use super::{Count, Record, TaskId};
+use crate::TaskName;
+use crate::sync::{Arena, Links, Signal, Spin, prefetch};
+
+/// The most streams that one runtime has at a time.
+pub const MAX_STREAMS: usize = 4096;
+/// The largest window that a stream can have.
+pub const MAX_WINDOW: usize = 1 << 15;
+/// The most distinct views that the unfinished tasks of one stream use.
+pub const MAX_VIEWS: usize = 1 << 20;
+
+/// A condition on one of a lane's words: that its count has reached a target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct Wait(pub(super) u64);
+
+impl Wait {
+    #[inline]
+    pub fn new(word: u32, target: Count) -> Self {
+        Self(u64::from(word) << 32 | u64::from(target.to_bits()))
+    }
+
+    #[inline]
+    pub fn word(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    #[inline]
+    pub fn target(self) -> Count {
+        Count::from_bits(self.0 as u32)
+    }
+}
+
+/// How far a task has got, as its holder last noted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// This many of its waits are known to be over.
+    Resolving(usize),
+    /// In a device's queue, behind another task.
+    Published(u8),
+    /// On this worker, or else on a thread that helps.
+    Running(Option<u8>),
+}
+
+impl Progress {
+    const PUBLISHED: u32 = 1 << 30;
+    const RUNNING: u32 = 1 << 31;
+    const HELPER: u32 = 1 << 8;
+}
+
+/// What a task's holder writes about it, kept apart so that the slot's lines stay read-only.
+pub(super) struct Notes {
+    pub link: AtomicU32,
+    progress: AtomicU32,
+}
+
+impl Notes {
+    #[inline]
+    pub fn progress(&self) -> Progress {
+        match self.progress.load(Ordering::Relaxed) {
+            bits if bits < Progress::PUBLISHED => Progress::Resolving(bits as usize),
+            bits if bits < Progress::RUNNING => Progress::Published(bits as u8),
+            bits => Progress::Running((bits & Progress::HELPER == 0).then_some(bits as u8)),
+        }
+    }
+
+    #[inline]
+    pub fn set_progress(&self, progress: Progress) {
+        let bits = match progress {
+            Progress::Resolving(waits) => waits as u32,
+            Progress::Published(worker) => Progress::PUBLISHED | u32::from(worker),
+            Progress::Running(worker) => {
+                Progress::RUNNING | worker.map_or(Progress::HELPER, u32::from)
+            }
+        };
+        self.progress.store(bits, Ordering::Relaxed);
+    }
+}
+
+pub struct Lane {
+    pub id: usize,
+    /// The id of the stream that has the lane, or had it last.
+    stream: AtomicUsize,
+    /// One word for each slot, one that stays zero, then one for each view.
+    pub(super) words: Arena<Word>,
+    pub(super) notes: Arena<Notes>,
+    pub(super) slots: Arena<Slot>,
+    /// How many slots have ever been used.
+    pub(super) committed: AtomicUsize,
+    inspectors: AtomicU32,
+    /// Where the stream parks, and the [`Wait`] that is worth waking it for.
+    host: CachePadded<(Signal, AtomicU64)>,
+    /// Where threads wait for this lane's runs.
+    pub(super) run_ended: Arc<Signal>,
+}
+
+impl Lane {
+    fn new(id: usize, window: usize) -> io::Result<Self> {
+        // SAFETY: all three hold only atomics and uninitialised cells.
+        let (words, notes, slots) = unsafe {
+            (Arena::zeroed(window + 1 + MAX_VIEWS)?, Arena::zeroed(window)?, Arena::zeroed(window)?)
+        };
+        let (stream, committed, inspectors, host, run_ended) = Default::default();
+        Ok(Self { id, stream, words, notes, slots, committed, inspectors, host, run_ended })
+    }
+
+    pub fn stream(&self) -> usize {
+        self.stream.load(Ordering::Relaxed)
+    }
+
+    /// Gives the lane to a new stream. Publishing its first task publishes this too.
+    pub fn set_stream(&self, stream: usize) {
+        self.stream.store(stream, Ordering::Relaxed);
+    }
+
+    pub fn name_of(&self, record: Record<'_>) -> TaskName {
+        TaskName { stream: self.stream(), number: record.number(), name: record.name() }
+    }
+
+    /// A wait that is always over.
+    #[inline]
+    pub fn nothing(&self) -> Wait {
+        Wait::new(self.slots.len() as u32, Count::default())
+    }
+
+    /// The word that counts the readers of the tensor map's entry number `entry`.
+    #[inline]
+    pub fn view_word(&self, entry: u32) -> u32 {
+        self.slots.len() as u32 + 1 + entry
+    }
+
+    #[inline]
+    pub fn count(&self, word: u32) -> Count {
+        self.words[word as usize].count()
+    }
+
+    #[inline]
+    pub fn is_over(&self, wait: Wait) -> bool {
+        self.count(wait.word()).has_reached(wait.target())
+    }
+
+    /// Blocks the stream until `ready`. Of the tasks that end, only those that find `hint` over
+    /// wake it.
+    pub fn host_wait(
+        &self,
+        hint: Wait,
+        spin: Spin,
+        deadline: Option<std::time::Instant>,
+        mut ready: impl FnMut() -> bool,
+    ) -> bool {
+        let (signal, awaited) = &*self.host;
+        // Spinning first leaves the line that every finisher reads alone.
+        spin.until(&mut ready) || {
+            awaited.store(hint.0, Ordering::Relaxed);
+            signal.wait_until(Spin::NEVER, deadline, ready)
+        }
+    }
+
+    /// Wakes the stream if a task's end may be what it waits for. The caller has fenced.
+    #[inline]
+    pub(super) fn notify_host(&self) {
+        let (signal, awaited) = &*self.host;
+        if signal.has_sleepers() && self.is_over(Wait(awaited.load(Ordering::Relaxed))) {
+            signal.notify_fenced();
+        }
+    }
+
+    /// Wakes the stream whatever it waits for.
+    pub fn interrupt_host(&self) {
+        self.host.0.notify();
+    }
+
+    /// The slots whose tasks have not ended, each with the wait for that end.
+    pub fn unfinished(&self) -> impl Iterator<Item = (Wait, Progress)> {
+        (0..self.committed.load(Ordering::Relaxed)).filter_map(|slot| {
+            let end = Wait::new(slot as u32, self.slots[slot].target());
+            (!self.is_over(end)).then(|| (end, self.notes[slot].progress()))
+        })
+    }
+
+    /// Shows each task that has not ended to `visit`. Slots are not reused meanwhile.
+    ///
+    /// The tensors that a record names may be gone, and its closure may be running.
+    pub fn inspect(&self, mut visit: impl FnMut(Inspected<'_>)) {
+        self.inspectors.fetch_add(1, Ordering::Relaxed);
+        // Pairs with the fence in `may_reuse_slots`.
+        fence(Ordering::SeqCst);
+        for (end, progress) in self.unfinished() {
+            // SAFETY: `target` published the record, and its task ends after our fence, so the
+            // stream will see us and leave the slot alone.
+            let record = unsafe { self.slots[end.word() as usize].record() };
+            visit(Inspected { end, progress, record });
+        }
+        // Pairs with the load in `is_inspected`.
+        self.inspectors.fetch_sub(1, Ordering::Release);
+        self.interrupt_host();
+    }
+
+    /// Whether the slots of the tasks seen to have ended before this call may be overwritten.
+    pub(super) fn may_reuse_slots(&self) -> bool {
+        // Pairs with the fence in `inspect`.
+        fence(Ordering::SeqCst);
+        !self.is_inspected()
+    }
+
+    pub(super) fn is_inspected(&self) -> bool {
+        self.inspectors.load(Ordering::Acquire) != 0
+    }
+}
+
+/// A task seen from outside.
+pub struct Inspected<'t> {
+    pub end: Wait,
+    pub progress: Progress,
+    pub record: Record<'t>,
+}
+
+impl Inspected<'_> {
+    pub fn waits(&self) -> impl Iterator<Item = Wait> {
+        self.record.waits().iter().map(|wait| Wait(wait.load(Ordering::Relaxed)))
+    }
+}
+
+/// All of a runtime's lanes.
+pub struct Lanes {
+    window: usize,
+    lanes: Box<[OnceLock<Box<Lane>>]>,
+}
+
+impl Lanes {
+    pub fn new(window: usize) -> Self {
+        Self { window, lanes: (0..MAX_STREAMS).map(|_| OnceLock::new()).collect() }
+    }
+
+    /// Lane `id`, made now if need be. Lanes are made in order.
+    pub fn open(&self, id: usize) -> io::Result<&Lane> {
+        if let Some(lane) = self.lanes[id].get() {
+            return Ok(lane);
+        }
+        let lane = Box::new(Lane::new(id, self.window)?);
+        Ok(self.lanes[id].get_or_init(|| lane))
+    }
+
+    #[inline]
+    pub fn get(&self, id: usize) -> &Lane {
+        self.lanes[id].get().expect("ids come from lanes that exist")
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Lane> {
+        self.lanes.iter().map_while(|lane| lane.get().map(Box::as_ref))
+    }
+
+    pub fn has_unfinished(&self) -> bool {
+        self.iter().any(|lane| lane.unfinished().next().is_some())
+    }
+
+    /// Starts fetching the record of a task that this thread may soon take.
+    #[inline]
+    pub fn prefetch(&self, task: TaskId) {
+        self.get(task.lane()).slots[task.slot()]
+            .prefetch(super::record::INLINE_BYTES, prefetch::for_reading);
+    }
+}
+
+impl Links for Lanes {
+    #[inline]
+    fn link(&self, value: u32) -> &AtomicU32 {
+        let task = TaskId::from_bits(value);
+        &self.get(task.lane()).notes[task.slot()].link
+    }
+}

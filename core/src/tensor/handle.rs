@@ -1,0 +1,159 @@
+use std::fmt;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use doorbell_hal::Element;
+
+use super::layout::Layout;
+use super::{Access, Buffer, Owner, Shape, Storage};
+use crate::Result;
+
+/// Whether a tensor is [`Mutable`] or [`ReadOnly`]. Only those two have tensors.
+pub trait Mutability: 'static {
+    #[doc(hidden)]
+    const READ: Access;
+}
+
+impl Mutability for Mutable {
+    const READ: Access = Access::Read;
+}
+
+impl Mutability for ReadOnly {
+    const READ: Access = Access::ReadFrozen;
+}
+
+/// Marks a tensor that one stream may read and write.
+#[derive(Debug)]
+pub enum Mutable {}
+
+/// Marks a [`Frozen`] tensor.
+#[derive(Debug)]
+pub enum ReadOnly {}
+
+/// A handle to a typed, row-major buffer that belongs to one [`Stream`](crate::Stream).
+///
+/// Clones share the buffer. It is freed once every handle is gone and every task that uses it has
+/// ended, so a handle may be dropped right after its last use is submitted.
+pub struct Tensor<T, M = Mutable> {
+    storage: Arc<Storage>,
+    /// One of the storage's.
+    layout: NonNull<Layout>,
+    marker: PhantomData<fn() -> (T, M)>,
+}
+
+/// A read-only tensor that every stream of its runtime may read, at no cost in tracking.
+pub type Frozen<T> = Tensor<T, ReadOnly>;
+
+// SAFETY: `layout` stands for a reference into `storage`, which is `Send` and `Sync`.
+unsafe impl<T, M> Send for Tensor<T, M> {}
+// SAFETY: as for `Send`.
+unsafe impl<T, M> Sync for Tensor<T, M> {}
+
+impl<T: Element, M> Tensor<T, M> {
+    /// # Safety
+    ///
+    /// `buffer` holds `shape.len()` elements of `T`, from `owner`'s heap if from any.
+    pub(crate) unsafe fn new(owner: &Arc<Owner>, shape: Shape, buffer: Buffer) -> Self {
+        // SAFETY: the caller's promise.
+        let storage = unsafe { Storage::new(Arc::clone(owner), shape, buffer) };
+        Self { layout: storage.first_layout().into(), storage, marker: PhantomData }
+    }
+
+    /// A tensor over the memory of `values`.
+    pub(crate) fn from_vec(owner: &Arc<Owner>, shape: &[usize], values: Vec<T>) -> Result<Self> {
+        let shape = Shape::holding::<T>(shape, values.len())?;
+        // SAFETY: the shape has just been checked against the vector.
+        Ok(unsafe { Self::new(owner, shape, Buffer::adopt(values)) })
+    }
+
+    #[inline]
+    pub(super) fn layout(&self) -> &Layout {
+        // SAFETY: the storage keeps its layouts in place.
+        unsafe { self.layout.as_ref() }
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.layout().shape.axes().iter().map(|axis| axis.len)
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.layout().shape.len()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Another handle to the same elements, under another shape.
+    ///
+    /// Views under different shapes conflict whenever the spans from their first to their last
+    /// elements overlap.
+    ///
+    /// # Errors
+    ///
+    /// If `shape` holds a different number of elements.
+    pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
+        let shape = Shape::holding::<T>(shape.as_ref(), self.len())?;
+        let mut handle = self.clone();
+        handle.layout = self.storage.layout(shape);
+        Ok(handle)
+    }
+
+    pub(crate) fn is_only_handle(&self) -> bool {
+        self.storage.is_only_handle()
+    }
+}
+
+impl<T: Element> Tensor<T> {
+    /// Moves the elements into a frozen tensor of `owner`.
+    ///
+    /// # Safety
+    ///
+    /// This is the only handle, no task will touch the tensor again, and `owner` has the same heap.
+    pub(crate) unsafe fn into_frozen(self, owner: &Arc<Owner>) -> Frozen<T> {
+        // SAFETY: the caller's promise, and `self` is consumed.
+        let buffer =
+            unsafe { self.storage.take_buffer() }.expect("a tensor with a handle has its elements");
+        // SAFETY: the buffer keeps its shape and type.
+        unsafe { Tensor::new(owner, self.layout().shape.clone(), buffer) }
+    }
+}
+
+impl<T, M> Clone for Tensor<T, M> {
+    fn clone(&self) -> Self {
+        self.storage.handles.fetch_add(1, Ordering::Relaxed);
+        Self { storage: Arc::clone(&self.storage), ..*self }
+    }
+}
+
+impl<T, M> Drop for Tensor<T, M> {
+    fn drop(&mut self) {
+        // Passes the tasks submitted through each handle on to whoever releases the storage.
+        if self.storage.handles.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.storage.owner.adopt(Arc::clone(&self.storage));
+        }
+    }
+}
+
+impl<T: Element, M> fmt::Debug for Tensor<T, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor<{}>{:?}", T::TYPE, self.shape().collect::<Vec<_>>())
+    }
+}
+
+/// An explicit edge: one task [`signal`](crate::TaskBuilder::signal)s it, and later ones come
+/// [`after`](crate::TaskBuilder::after) it.
+///
+/// An event remembers a failure for as long as it lives. It may be signalled again, and then stands
+/// for the new task, which waits for the previous one and for those that came after it. An event
+/// that was never signalled holds nothing back.
+#[derive(Clone, Debug)]
+pub struct Event(
+    /// Signalling writes this one-element tensor, and coming after reads it.
+    pub(crate) Tensor<u8>,
+);

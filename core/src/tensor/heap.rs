@@ -1,0 +1,136 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use doorbell_hal::Memory;
+use rangemap::RangeSet;
+
+use crate::sync::lock;
+use crate::{Error, Result};
+
+/// Blocks start on a cache line, so that two tensors never share one.
+const ALIGNMENT: usize = 64;
+
+/// A best-fit allocator over the memory that devices share.
+pub struct Heap {
+    memory: Arc<Memory>,
+    holes: Mutex<Holes>,
+}
+
+/// The free ranges. No two touch.
+#[derive(Default)]
+struct Holes {
+    end_by_start: BTreeMap<usize, usize>,
+    by_length: BTreeSet<(usize, usize)>,
+    /// Nothing from here on has ever been handed out, so it is still zero.
+    untouched: usize,
+}
+
+/// Bytes of the heap, newly handed out.
+pub struct Block {
+    pub range: Range<usize>,
+    /// How many of the first bytes an earlier tensor may have written.
+    pub dirty: usize,
+}
+
+impl Heap {
+    pub fn new(memory: Arc<Memory>) -> Self {
+        let mut holes = Holes::default();
+        holes.insert(0..memory.heap_bytes());
+        Self { memory, holes: holes.into() }
+    }
+
+    pub fn memory(&self) -> &Arc<Memory> {
+        &self.memory
+    }
+
+    pub fn allocate(&self, bytes: usize) -> Option<Block> {
+        if bytes == 0 {
+            return Some(Block { range: 0..0, dirty: 0 });
+        }
+        let mut holes = lock(&self.holes);
+        let &(length, start) = holes.by_length.range((bytes, 0)..).next()?;
+        // Only the heap's last hole can be too short for the padding.
+        let end = start + bytes.next_multiple_of(ALIGNMENT).min(length);
+        holes.remove(start..start + length);
+        holes.insert(end..start + length);
+        let dirty = holes.untouched.saturating_sub(start).min(bytes);
+        holes.untouched = holes.untouched.max(end);
+        Some(Block { range: start..end, dirty })
+    }
+
+    pub fn free(&self, Range { mut start, mut end }: Range<usize>) {
+        if start == end {
+            return;
+        }
+        let mut holes = lock(&self.holes);
+        if let Some((&before, &touch)) = holes.end_by_start.range(..start).next_back()
+            && touch == start
+        {
+            holes.remove(before..touch);
+            start = before;
+        }
+        if let Some(&after) = holes.end_by_start.get(&end) {
+            holes.remove(end..after);
+            end = after;
+        }
+        holes.insert(start..end);
+    }
+
+    /// Refuses an allocation that would not fit even once `pending` has been freed.
+    pub fn ensure_could_fit(&self, requested: usize, pending: Vec<Range<usize>>) -> Result<()> {
+        let holes = lock(&self.holes);
+        let free = holes.end_by_start.iter().map(|(&start, &end)| start..end);
+        let pending = pending.into_iter().filter(|range| !range.is_empty());
+        let eventually: RangeSet<usize> = free.clone().chain(pending).collect();
+        if eventually.iter().any(|hole| hole.len() >= requested) {
+            return Ok(());
+        }
+        let free = free.map(|hole| hole.len()).sum();
+        Err(Error::OutOfMemory { requested, free, capacity: self.memory.heap_bytes() })
+    }
+}
+
+impl Holes {
+    fn insert(&mut self, hole: Range<usize>) {
+        if !hole.is_empty() {
+            self.end_by_start.insert(hole.start, hole.end);
+            self.by_length.insert((hole.len(), hole.start));
+        }
+    }
+
+    fn remove(&mut self, hole: Range<usize>) {
+        self.end_by_start.remove(&hole.start);
+        self.by_length.remove(&(hole.len(), hole.start));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_never_overlap_and_freeing_them_all_restores_one_hole() {
+        const CAPACITY: usize = 10_000;
+        let heap = Heap::new(Arc::new(Memory::new(CAPACITY).unwrap()));
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut live: Vec<Range<usize>> = Vec::new();
+        for _ in 0..10_000 {
+            let bytes = random.usize(1..900);
+            if let Some(Block { range, .. }) = heap.allocate(bytes) {
+                assert!(range.len() >= bytes && range.end <= CAPACITY);
+                assert_eq!(range.start % ALIGNMENT, 0);
+                assert!(
+                    live.iter().all(|other| other.end <= range.start || range.end <= other.start)
+                );
+                live.push(range);
+            } else {
+                assert!(heap.ensure_could_fit(bytes, Vec::new()).is_err());
+                assert!(heap.ensure_could_fit(bytes, live.clone()).is_ok());
+                heap.free(live.swap_remove(random.usize(..live.len())));
+            }
+        }
+        live.into_iter().for_each(|range| heap.free(range));
+        assert_eq!(heap.allocate(CAPACITY).unwrap().range, 0..CAPACITY);
+    }
+}

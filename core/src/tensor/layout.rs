@@ -1,0 +1,99 @@
+use std::ptr::NonNull;
+
+use arrayvec::ArrayVec;
+use doorbell_hal::{Axis, MAX_AXES};
+
+use super::Storage;
+use crate::{Error, Result};
+
+/// A row-major shape that has been checked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Shape {
+    len: usize,
+    axes: ArrayVec<Axis, MAX_AXES>,
+}
+
+impl Shape {
+    /// The shape of a tensor of `T` with these lengths. No lengths at all stand for `[1]`.
+    pub fn of<T>(lengths: &[usize]) -> Result<Self> {
+        if lengths.len() > MAX_AXES {
+            return Err(Error::TooManyAxes { given: lengths.len() });
+        }
+        let lengths = if lengths.is_empty() { &[1] } else { lengths };
+        let mut axes: ArrayVec<_, _> = lengths.iter().map(|&len| Axis { len, stride: 0 }).collect();
+        let len = axes.iter_mut().rev().try_fold(1, |stride: usize, axis: &mut Axis| {
+            axis.stride = stride;
+            stride.checked_mul(axis.len).filter(|&len| std::alloc::Layout::array::<T>(len).is_ok())
+        });
+        let len = len.ok_or_else(|| Error::ShapeTooLarge { shape: lengths.to_vec() })?;
+        Ok(Self { len, axes })
+    }
+
+    /// As [`of`](Self::of), for a shape that must hold exactly `elements`.
+    pub fn holding<T>(lengths: &[usize], elements: usize) -> Result<Self> {
+        let shape = Self::of::<T>(lengths)?;
+        if shape.len != elements {
+            return Err(Error::ShapeMismatch { shape: lengths.to_vec(), elements });
+        }
+        Ok(shape)
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn axes(&self) -> &[Axis] {
+        &self.axes
+    }
+
+    /// The index on each axis of the element at `offset`.
+    #[inline]
+    pub fn coordinates(&self, mut offset: usize) -> impl Iterator<Item = usize> {
+        self.axes.iter().map(move |axis| {
+            // Most views start on a row, so most divisions can be skipped.
+            if offset < axis.stride {
+                return 0;
+            }
+            let index = if axis.stride == 1 { offset } else { offset / axis.stride };
+            offset -= index * axis.stride;
+            index
+        })
+    }
+}
+
+/// One shape of one storage. A storage has one layout for each shape, so its address names both.
+#[repr(C)]
+pub struct Layout {
+    storage: NonNull<Storage>,
+    base: NonNull<u8>,
+    pub shape: Shape,
+}
+
+// SAFETY: a layout never changes, and its pointers lead only to a `Storage`, which is `Sync`, and
+// to elements, whose accesses the runtime orders.
+unsafe impl Send for Layout {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Layout {}
+
+impl Layout {
+    /// # Safety
+    ///
+    /// The layout is placed inside `storage`, whose elements start at `base`.
+    pub(super) unsafe fn new(storage: NonNull<Storage>, base: NonNull<u8>, shape: Shape) -> Self {
+        Self { storage, base, shape }
+    }
+
+    #[inline]
+    pub fn storage(&self) -> &Storage {
+        // SAFETY: the storage owns this layout, so it lives at least as long.
+        unsafe { self.storage.as_ref() }
+    }
+
+    #[inline]
+    pub fn base(&self) -> NonNull<u8> {
+        self.base
+    }
+}

@@ -1,0 +1,208 @@
+//! Keeping a dropped tensor until its tasks are done with it.
+//!
+//! Counting references per task would cost more than the rest of a submit, so a tensor whose last
+//! handle goes is put on its owner's list instead. It is released by whichever comes first:
+//!
+//! - its stream *collects* it, having seen in its tensor map that every access has finished;
+//! - another thread *sweeps* it, having looked at every unfinished task that could name it. That
+//!   covers idle streams, dropped streams and frozen tensors.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use crossbeam_utils::CachePadded;
+use doorbell_hal::Memory;
+
+use super::{Heap, Storage};
+use crate::sync::{Alarm, Signal, lock};
+
+/// What all the tensors of one runtime share.
+pub struct Store {
+    pub heap: Heap,
+    /// Notified when a task ends and when a tensor is dropped or released.
+    pub progress: CachePadded<Signal>,
+    /// Keeps the thread that sweeps awake.
+    pub alarm: CachePadded<Alarm>,
+    /// How many tensors have a spoiled element.
+    pub(super) spoiled: CachePadded<AtomicUsize>,
+    owners: Mutex<Vec<Weak<Owner>>>,
+}
+
+/// The identity of one stream, or of a runtime's frozen tensors, and their dropped tensors.
+pub struct Owner {
+    pub(super) store: Arc<Store>,
+    /// The only lane whose tasks can name these tensors, if there is just one.
+    lane: Option<usize>,
+    dropped: Mutex<Dropped>,
+    dropped_len: AtomicUsize,
+}
+
+struct Dropped {
+    storages: Vec<Arc<Storage>>,
+    keeper: Keeper,
+}
+
+#[derive(PartialEq)]
+enum Keeper {
+    /// A tensor map points at the storages, so only its stream may take them off the list.
+    Stream,
+    Sweeper,
+    /// No task will run again.
+    Nobody,
+}
+
+impl Store {
+    pub fn new(memory: Arc<Memory>) -> Self {
+        Self {
+            heap: Heap::new(memory),
+            progress: CachePadded::default(),
+            alarm: CachePadded::default(),
+            spoiled: CachePadded::default(),
+            owners: Mutex::default(),
+        }
+    }
+
+    /// An owner for the stream that uses `lane`, or for frozen tensors.
+    pub fn new_owner(self: &Arc<Self>, lane: Option<usize>) -> Arc<Owner> {
+        let keeper = if lane.is_some() { Keeper::Stream } else { Keeper::Sweeper };
+        let dropped = Dropped { storages: Vec::new(), keeper }.into();
+        let owner =
+            Arc::new(Owner { store: Arc::clone(self), lane, dropped, dropped_len: 0.into() });
+        let mut owners = lock(&self.owners);
+        if owners.len() == owners.capacity() {
+            owners.retain(|owner| owner.strong_count() > 0);
+        }
+        owners.push(Arc::downgrade(&owner));
+        owner
+    }
+
+    fn owners(&self) -> Vec<Arc<Owner>> {
+        lock(&self.owners).iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Whether a sweep could release anything, now or later.
+    pub fn has_unreleased(&self) -> bool {
+        let unreleased = |owner: Arc<Owner>| !owner.unreleased().is_empty();
+        self.owners().into_iter().any(unreleased)
+    }
+
+    /// Releases each dropped tensor that no task names. Returns the heap bytes of the others.
+    ///
+    /// # Safety
+    ///
+    /// `named` returns the [`layout_id`](super::Region::layout_id) of every argument of every
+    /// unfinished task of the given lane, or of all lanes.
+    pub unsafe fn sweep(
+        &self,
+        named: impl Fn(Option<usize>) -> HashSet<usize>,
+    ) -> Vec<Range<usize>> {
+        let mut pending = Vec::new();
+        for owner in self.owners() {
+            // Listed first: a tensor dropped by now is named by no task that is yet to come.
+            let candidates = owner.unreleased();
+            if candidates.is_empty() {
+                continue;
+            }
+            let named = named(owner.lane);
+            for storage in candidates {
+                if storage.any_layout(|layout| named.contains(&layout)) {
+                    pending.extend(storage.heap_range());
+                } else {
+                    // SAFETY: it has no handles, and no unfinished task names it.
+                    unsafe { storage.release() };
+                }
+            }
+            owner.prune(lock(&owner.dropped), |_| false);
+        }
+        pending
+    }
+
+    /// Releases every dropped tensor, now and as soon as more are dropped.
+    ///
+    /// # Safety
+    ///
+    /// No task will run again, and no tensor map will be used again.
+    pub unsafe fn close(&self) {
+        for owner in self.owners() {
+            owner.hand_to(Keeper::Nobody);
+        }
+    }
+}
+
+impl Owner {
+    /// Takes charge of a storage whose last handle has gone.
+    pub(super) fn adopt(&self, storage: Arc<Storage>) {
+        let mut dropped = lock(&self.dropped);
+        dropped.storages.push(storage);
+        self.dropped_len.fetch_add(1, Ordering::Relaxed);
+        if dropped.keeper == Keeper::Nobody {
+            return self.prune(dropped, |_| false);
+        }
+        drop(dropped);
+        self.store.alarm.note_activity();
+        self.store.progress.notify_fenced();
+    }
+
+    /// How many dropped tensors there are to collect.
+    #[inline]
+    pub fn dropped_len(&self) -> usize {
+        self.dropped_len.load(Ordering::Relaxed)
+    }
+
+    /// Releases each dropped tensor that `forget` lets go of.
+    ///
+    /// # Safety
+    ///
+    /// `forget` returns `true` only if no task will touch the tensor again and the tensor map no
+    /// longer points at it.
+    pub unsafe fn collect(&self, forget: impl FnMut(&Storage) -> bool) {
+        self.prune(lock(&self.dropped), forget);
+    }
+
+    /// Leaves the list to the sweeper.
+    ///
+    /// # Safety
+    ///
+    /// The stream's tensor map will not be used again.
+    pub unsafe fn abandon(&self) {
+        self.hand_to(Keeper::Sweeper);
+    }
+
+    fn hand_to(&self, keeper: Keeper) {
+        let mut dropped = lock(&self.dropped);
+        dropped.keeper = keeper;
+        self.prune(dropped, |_| false);
+    }
+
+    fn unreleased(&self) -> Vec<Arc<Storage>> {
+        if self.dropped_len() == 0 {
+            return Vec::new();
+        }
+        lock(&self.dropped)
+            .storages
+            .iter()
+            .filter(|storage| !storage.is_released())
+            .cloned()
+            .collect()
+    }
+
+    /// Releases and takes off the list whatever its keeper has no more use for.
+    fn prune(
+        &self,
+        mut dropped: MutexGuard<'_, Dropped>,
+        mut forget: impl FnMut(&Storage) -> bool,
+    ) {
+        let Dropped { storages, keeper } = &mut *dropped;
+        let unused = storages.extract_if(.., |storage| match keeper {
+            Keeper::Stream => forget(storage),
+            Keeper::Sweeper => storage.is_released(),
+            Keeper::Nobody => true,
+        });
+        // SAFETY: they have no handles, and the callers of `collect` and `close` vouch for the tasks.
+        let causes: Vec<_> = unused.filter_map(|storage| unsafe { storage.release() }).collect();
+        self.dropped_len.store(storages.len(), Ordering::Relaxed);
+        drop((dropped, causes));
+    }
+}

@@ -1,0 +1,174 @@
+use std::mem::ManuallyDrop;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use doorbell_hal::{Element, ElementType};
+
+use super::heap::Block;
+use super::layout::Layout;
+use super::spoil::{Causes, Spoilage};
+use super::{Heap, Owner, Shape};
+use crate::sync::lock;
+
+/// A tensor's elements, and who gets them back.
+pub struct Buffer {
+    base: NonNull<u8>,
+    element: ElementType,
+    source: Source,
+}
+
+enum Source {
+    Heap(Range<usize>),
+    Vec { capacity: usize, free: unsafe fn(NonNull<u8>, usize) },
+}
+
+// SAFETY: a buffer owns its elements, which are `Send`.
+unsafe impl Send for Buffer {}
+
+impl Buffer {
+    /// Takes over the memory of `values`.
+    pub fn adopt<T: Element>(values: Vec<T>) -> Self {
+        unsafe fn free<T>(base: NonNull<u8>, capacity: usize) {
+            // SAFETY: `release` passes the parts of the vector that `adopt` took apart, once.
+            drop(unsafe { Vec::<T>::from_raw_parts(base.cast().as_ptr(), 0, capacity) });
+        }
+        let mut values = ManuallyDrop::new(values);
+        let source = Source::Vec { capacity: values.capacity(), free: free::<T> };
+        let base = NonNull::new(values.as_mut_ptr()).unwrap_or(NonNull::dangling()).cast();
+        Self { base, element: T::TYPE, source }
+    }
+
+    /// Takes `len` elements from the heap, if there is room. Unless `zeroed`, they are as found.
+    pub fn allocate<T: Element>(heap: &Heap, len: usize, zeroed: bool) -> Option<Self> {
+        let Block { range, dirty } = heap.allocate(len * size_of::<T>())?;
+        // SAFETY: the block lies within the heap.
+        let base = unsafe { heap.memory().heap().add(range.start) };
+        if zeroed {
+            // SAFETY: the block is ours alone, and `dirty` is within it.
+            unsafe { base.write_bytes(0, dirty) };
+        }
+        Some(Self { base, element: T::TYPE, source: Source::Heap(range) })
+    }
+
+    fn heap_range(&self) -> Option<Range<usize>> {
+        match &self.source {
+            Source::Heap(range) => Some(range.clone()),
+            Source::Vec { .. } => None,
+        }
+    }
+
+    fn release(self, heap: &Heap) {
+        match self.source {
+            Source::Heap(range) => heap.free(range),
+            // SAFETY: these are the parts that `adopt` stored, and `self` is consumed.
+            Source::Vec { capacity, free } => unsafe { free(self.base, capacity) },
+        }
+    }
+}
+
+/// What all the handles of one tensor share.
+///
+/// Tasks point at it without counting. When the last handle goes it passes to its [`Owner`], which
+/// keeps it until no unfinished task names it.
+#[repr(C)]
+pub struct Storage {
+    // What a submit reads comes first, to share a cache line.
+    pub owner: Arc<Owner>,
+    /// Where the owning stream's tensor map keeps this tensor. Only that stream touches it.
+    pub track: AtomicU32,
+    pub element: ElementType,
+    first_layout: Layout,
+    /// Where the elements start in the heap, if that is where they are.
+    pub heap_offset: Option<usize>,
+    pub(super) handles: AtomicUsize,
+    pub(super) spoilage: Spoilage,
+    #[expect(clippy::vec_box, reason = "handles point at the layouts")]
+    other_layouts: Mutex<Vec<Box<Layout>>>,
+    buffer: Mutex<Option<Buffer>>,
+}
+
+impl Storage {
+    /// The value of `track` until the tensor is first used.
+    pub const UNTRACKED: u32 = u32::MAX;
+
+    /// # Safety
+    ///
+    /// `buffer` holds `shape.len()` elements.
+    pub(super) unsafe fn new(owner: Arc<Owner>, shape: Shape, buffer: Buffer) -> Arc<Self> {
+        Arc::new_cyclic(|this: &Weak<Self>| Self {
+            owner,
+            track: AtomicU32::new(Self::UNTRACKED),
+            element: buffer.element,
+            // SAFETY: `this` points at the allocation that this value is about to be moved into.
+            first_layout: unsafe {
+                Layout::new(NonNull::new_unchecked(this.as_ptr().cast_mut()), buffer.base, shape)
+            },
+            heap_offset: buffer.heap_range().map(|range| range.start),
+            handles: AtomicUsize::new(1),
+            spoilage: Spoilage::default(),
+            other_layouts: Mutex::default(),
+            buffer: Some(buffer).into(),
+        })
+    }
+
+    pub(super) fn first_layout(&self) -> &Layout {
+        &self.first_layout
+    }
+
+    /// This storage's layout for `shape`. It stays where it is for as long as the storage lives.
+    pub(super) fn layout(&self, shape: Shape) -> NonNull<Layout> {
+        let mut others = lock(&self.other_layouts);
+        let mut known = std::iter::once(&self.first_layout).chain(others.iter().map(Box::as_ref));
+        if let Some(layout) = known.find(|layout| layout.shape == shape) {
+            return layout.into();
+        }
+        // SAFETY: the new layout goes into this storage.
+        let layout = unsafe { Layout::new(self.into(), self.first_layout.base(), shape) };
+        NonNull::from(&**others.push_mut(Box::new(layout)))
+    }
+
+    /// Whether `is_named` holds for the address of any of this storage's layouts.
+    pub(super) fn any_layout(&self, mut is_named: impl FnMut(usize) -> bool) -> bool {
+        let mut named = |layout: &Layout| is_named(std::ptr::from_ref(layout).addr());
+        named(&self.first_layout) || lock(&self.other_layouts).iter().any(|layout| named(layout))
+    }
+
+    /// The bytes of the heap that releasing this storage would free.
+    pub(super) fn heap_range(&self) -> Option<Range<usize>> {
+        lock(&self.buffer).as_ref()?.heap_range()
+    }
+
+    pub(super) fn is_released(&self) -> bool {
+        lock(&self.buffer).is_none()
+    }
+
+    /// # Safety
+    ///
+    /// Nothing reaches the elements through this storage again.
+    pub(super) unsafe fn take_buffer(&self) -> Option<Buffer> {
+        lock(&self.buffer).take()
+    }
+
+    /// Gives the elements back. Does nothing the second time.
+    ///
+    /// Returns what spoiled them, to be dropped under no lock: a user's error may hold a tensor.
+    ///
+    /// # Safety
+    ///
+    /// The storage has no handles, and no task will touch its elements again.
+    pub(super) unsafe fn release(&self) -> Option<Causes> {
+        let store = &self.owner.store;
+        // Held to the end, so that the bytes always count as either pending or free.
+        let mut buffer = lock(&self.buffer);
+        buffer.take()?.release(&store.heap);
+        store.progress.notify();
+        self.spoilage.take(store)
+    }
+
+    pub(super) fn is_only_handle(&self) -> bool {
+        // Pairs with the decrement in `Tensor::drop`.
+        self.handles.load(Ordering::Acquire) == 1
+    }
+}
