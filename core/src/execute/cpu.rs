@@ -1,6 +1,6 @@
 //! A CPU worker's loop.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_deque::Worker;
 
@@ -11,9 +11,9 @@ use crate::task::{Phase, Task, TaskId};
 
 /// Once in this many tasks, the sources are tried in another order, so that none starves.
 const FAIRNESS_PERIOD: u32 = 32;
-/// How long a worker that has caught up with a submitter leaves it alone. Polling at once would
-/// pull away each cache line while it is being written.
-const LINGER: Duration = Duration::from_micros(1);
+/// How often a worker that keeps catching up with a submitter looks for more. Looking at once would
+/// pull away each cache line while it is being written, and slow both threads severalfold.
+const PACE: Duration = Duration::from_micros(5);
 
 struct CpuWorker<'e> {
     engine: &'e Engine,
@@ -23,14 +23,23 @@ struct CpuWorker<'e> {
     /// A task that the last one made ready, to run next while its inputs are in cache.
     next: Option<Task<'e>>,
     takes: u32,
+    last_caught_up: Instant,
     is_searching: bool,
 }
 
 /// Runs tasks until the runtime shuts down.
 pub fn run_cpu_worker(engine: &Engine, worker: usize, deque: Worker<TaskId>, spin: Spin) {
     let (station, finisher) = (Station::new(engine, worker, deque), Finisher::new(engine));
-    let mut worker =
-        CpuWorker { engine, station, finisher, spin, next: None, takes: 0, is_searching: false };
+    let mut worker = CpuWorker {
+        engine,
+        station,
+        finisher,
+        spin,
+        next: None,
+        takes: 0,
+        last_caught_up: Instant::now(),
+        is_searching: false,
+    };
     loop {
         if !worker.station.gate().is_open() {
             worker.serve_groups();
@@ -91,6 +100,21 @@ impl<'e> CpuWorker<'e> {
             }
             None
         });
+        if self.next.is_none() && self.station.has_caught_up() {
+            self.keep_pace();
+        }
+    }
+
+    /// Waits out the rest of the [`PACE`] while the run that this worker is on is still being built.
+    #[inline(never)]
+    fn keep_pace(&mut self) {
+        let Self { station, finisher, .. } = self;
+        let must_go_on = || !finisher.tally.is_run_open() || !station.gate().is_open();
+        if !must_go_on() {
+            let rest = PACE.saturating_sub(self.last_caught_up.elapsed());
+            self.spin.at_most(rest).until(must_go_on);
+            self.last_caught_up = Instant::now();
+        }
     }
 
     /// Runs a launched member, or waits for the group that has reserved this worker.
@@ -128,10 +152,7 @@ impl<'e> CpuWorker<'e> {
     fn idle(&mut self) -> bool {
         let Engine { board, lifecycle, .. } = self.engine;
         let Self { station, finisher, .. } = self;
-        if finisher.tally.flush() && self.spin != Spin::NEVER {
-            self.spin.at_most(LINGER).until(|| !station.gate().is_open());
-            return true;
-        }
+        finisher.tally.flush();
         station.rest(finisher);
         finisher.tally.flush();
         if lifecycle.has_reached(Phase::Sealed) {

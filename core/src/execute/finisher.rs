@@ -204,11 +204,13 @@ impl<'e> Finisher<'e> {
     #[cold]
     fn skip_queued(&mut self) {
         let Engine { lanes, board, .. } = self.engine;
-        for post in &board.posts {
-            std::iter::from_fn(|| board.take(&post.inbox, lanes)).for_each(|task| self.adopt(task));
+        let inboxes = board.posts.iter().map(|post| post.feed(lanes));
+        for mut feed in inboxes.chain(board.pools.iter().map(|pool| pool.feed(lanes))) {
+            std::iter::from_fn(|| feed.take()).for_each(|task| self.adopt(task));
         }
         for pool in &board.pools {
-            std::iter::from_fn(|| board.take_any(pool, lanes)).for_each(|task| self.adopt(task));
+            std::iter::from_fn(|| board.steal(pool, pool.workers.start, lanes))
+                .for_each(|task| self.adopt(task));
         }
         self.want_step();
         self.settle();

@@ -10,9 +10,10 @@ pub fn help(engine: &Engine, cpus: &Pool, run: &RunState, spin: Spin) {
     let Engine { board, lanes, .. } = engine;
     let has_news = || run.has_ended() || board.has_any(cpus);
     user_code::without_blocking(|| {
-        let mut finisher = Finisher::new(engine);
+        let (mut finisher, mut feed) = (Finisher::new(engine), cpus.feed(lanes));
         while !run.has_ended() {
-            if let Some(task) = board.take_any(cpus, lanes) {
+            if let Some(task) = feed.take().or_else(|| board.steal(cpus, cpus.workers.start, lanes))
+            {
                 if let Some(task) = finisher.vet(task) {
                     // SAFETY: only closures are routed to CPU workers.
                     unsafe { finisher.run(task, None) };

@@ -174,9 +174,9 @@ impl<'e> DeviceWorker<'e> {
         // After a long streak the queue is left to run dry, or tasks for any worker could starve.
         let is_owed = self.own_streak >= DEPTH && self.link.is_ok() && self.has_any();
         let own = if is_owed { None } else { self.station.take_own() };
-        let station = &self.station;
         let task = own.or_else(|| {
             self.may_take_any().then_some(())?;
+            let station = &mut self.station;
             station
                 .take_from_deque()
                 .or_else(|| station.take_from_pool())

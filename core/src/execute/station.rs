@@ -11,7 +11,7 @@ use std::sync::atomic::{Ordering, fence};
 use crossbeam_deque::Worker;
 
 use super::{Engine, Finisher};
-use crate::ready::{GateState, Launch, Pool, Post};
+use crate::ready::{Feed, GateState, Launch, Pool, Post};
 use crate::task::{Route, Task, TaskId, TaskList};
 
 const GROUPS_PER_TURN: u8 = 4;
@@ -23,6 +23,8 @@ pub struct Station<'e> {
     pub worker: u8,
     pub post: &'e Post,
     pub pool: &'e Pool,
+    inbox: Feed<'e>,
+    pool_queue: Feed<'e>,
     /// Ready singles for any worker of the pool. Others steal from it.
     deque: Worker<TaskId>,
     /// Ready singles for this worker alone.
@@ -37,13 +39,16 @@ pub struct Station<'e> {
 impl<'e> Station<'e> {
     pub fn new(engine: &'e Engine, worker: usize, deque: Worker<TaskId>) -> Self {
         let post = &engine.board.posts[worker];
+        let pool = &engine.board.pools[usize::from(post.pool)];
         // A thread's first steal allocates its epoch record. Better now than under load.
         let _ = deque.stealer().steal();
         Self {
             engine,
             worker: worker as u8,
             post,
-            pool: &engine.board.pools[usize::from(post.pool)],
+            pool,
+            inbox: post.feed(&engine.lanes),
+            pool_queue: pool.feed(&engine.lanes),
             deque,
             own: TaskList::new(&engine.lanes),
             is_busy: false,
@@ -122,7 +127,7 @@ impl<'e> Station<'e> {
     #[inline]
     pub fn take_own(&mut self) -> Option<Task<'e>> {
         if self.own.is_empty() {
-            return self.engine.board.take(&self.post.inbox, &self.engine.lanes);
+            return self.inbox.take();
         }
         self.owed = self.owed.saturating_sub(1);
         self.own.pop_front()
@@ -135,8 +140,16 @@ impl<'e> Station<'e> {
     }
 
     #[inline]
-    pub fn take_from_pool(&self) -> Option<Task<'e>> {
-        self.engine.board.take(&self.pool.queue, &self.engine.lanes)
+    pub fn take_from_pool(&mut self) -> Option<Task<'e>> {
+        self.pool_queue.take()
+    }
+
+    /// Whether a batch from a queue has just run out, with nothing else at hand.
+    #[inline]
+    pub fn has_caught_up(&mut self) -> bool {
+        (self.inbox.has_caught_up() | self.pool_queue.has_caught_up())
+            && self.own.is_empty()
+            && self.deque.is_empty()
     }
 
     pub fn steal(&self) -> Option<Task<'e>> {
@@ -148,7 +161,7 @@ impl<'e> Station<'e> {
     pub fn gather_own(&mut self, finisher: &mut Finisher<'e>) -> bool {
         let mut any = false;
         while !self.gate().has_launch()
-            && let Some(task) = self.engine.board.take(&self.post.inbox, &self.engine.lanes)
+            && let Some(task) = self.inbox.take()
         {
             finisher.vet(task).into_iter().for_each(|task| self.own.push_back(task));
             any = true;
@@ -164,14 +177,10 @@ impl<'e> Station<'e> {
         if self.members_since_turn == GROUPS_PER_TURN - 1 {
             self.gather_own(finisher);
             self.owed = self.own.len();
-            let ready =
-                std::iter::from_fn(|| self.engine.board.take(&self.pool.queue, &self.engine.lanes));
-            let ready = ready.filter_map(|task| finisher.vet(task));
-            for task in ready
-                .take(DEQUE_CAPACITY - self.deque.len())
-                .collect::<arrayvec::ArrayVec<_, DEQUE_CAPACITY>>()
+            while self.deque.len() < DEQUE_CAPACITY
+                && let Some(task) = self.pool_queue.take()
             {
-                self.keep(task);
+                finisher.vet(task).into_iter().for_each(|task| self.keep(task));
             }
             finisher.settle();
         }

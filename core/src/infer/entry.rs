@@ -1,6 +1,6 @@
 use super::index::Place;
-use crate::task::{Count, Lane, Ticket, Wait, Window};
-use crate::tensor::Region;
+use crate::task::{Count, Ledger, Ticket, Wait};
+use crate::tensor::{RawArg, Region};
 
 pub type EntryId = u32;
 pub const NO_ENTRY: EntryId = EntryId::MAX;
@@ -14,13 +14,6 @@ pub enum Side {
 
 impl Side {
     pub const BOTH: [Self; 2] = [Self::Writes, Self::Reads];
-}
-
-/// What the stream knows of its tasks' progress.
-#[derive(Clone, Copy)]
-pub struct Ledger<'a> {
-    pub window: &'a Window,
-    pub lane: &'a Lane,
 }
 
 /// The current version of one view: its last writer, and the reads issued since.
@@ -62,16 +55,16 @@ impl Entry {
     }
 
     /// Passes to `wait` what must be over for one side's accesses to have finished.
-    #[inline]
+    #[inline(always)]
     pub fn waits(&self, id: EntryId, side: Side, ledger: Ledger<'_>, mut wait: impl FnMut(Wait)) {
         let last = if side == Side::Writes { self.writer } else { self.reader };
         // The latest reader comes first: whoever then goes on to the count waits for the same
         // value as everyone else there, so a bump never has a crowd to look through.
-        if let Some(end) = ledger.window.end_of(last) {
+        if let Some(end) = ledger.end_of(last) {
             wait(end);
         }
         if side == Side::Reads && self.has_several_readers {
-            wait(Wait::new(ledger.lane.view_word(id), self.reads));
+            wait(Wait::new(ledger.view_word(id), self.reads));
         }
     }
 
@@ -90,7 +83,39 @@ impl Entry {
         finished
     }
 
-    pub fn is_idle(&self, id: EntryId, ledger: Ledger<'_>, current: Ticket) -> bool {
-        Side::BOTH.iter().all(|&side| self.has_finished(id, side, ledger, current))
+    /// Records an access by task `ticket` and passes on its waits, at most two, for earlier ones.
+    /// Returns the word that the task must bump, if its own will not do.
+    #[inline(always)]
+    pub fn access(
+        &mut self,
+        id: EntryId,
+        writes: bool,
+        ledger: Ledger<'_>,
+        ticket: Ticket,
+        wait: impl FnMut(Wait),
+    ) -> u32 {
+        // An empty view is never written: its entry only counts the tasks that keep the tensor alive.
+        if writes && !self.region.is_empty() {
+            // Readers have waited for the writer, so they stand in for it.
+            match self.reader {
+                Ticket::NONE => self.waits(id, Side::Writes, ledger, wait),
+                _ => self.waits(id, Side::Reads, ledger, wait),
+            }
+            (self.writer, self.reader, self.has_several_readers) = (ticket, Ticket::NONE, false);
+            return RawArg::NO_WORD;
+        }
+        // A task counts as one reader however often it names the view.
+        if self.reader == ticket {
+            return RawArg::NO_WORD;
+        }
+        self.waits(id, Side::Writes, ledger, wait);
+        self.has_several_readers = self.reader != Ticket::NONE;
+        (self.reader, self.reads) = (ticket, self.reads.next());
+        ledger.view_word(id)
+    }
+
+    /// Whether the accesses of every published task have finished.
+    pub fn is_idle(&self, id: EntryId, ledger: Ledger<'_>) -> bool {
+        Side::BOTH.iter().all(|&side| self.has_finished(id, side, ledger, Ticket::HOST))
     }
 }

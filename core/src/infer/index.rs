@@ -7,7 +7,7 @@
 //! it finished, and drops it; or overlapping, and must wait for it anyway; or neither, and moves it
 //! into the set's tree. So each step of a search is paid for by a conflict or by an earlier push.
 
-use super::entry::{EntryId, Side};
+use super::entry::{Entry, EntryId, Side};
 use super::table::Table;
 use super::tiling::Tiling;
 use super::tree::{Forest, Tree};
@@ -52,9 +52,25 @@ pub struct Index {
 }
 
 impl Index {
+    /// Whether an access needs nothing from the index: its entry is an indexed tile, among tiles.
+    #[inline(always)]
+    pub fn is_settled(&self, entry: &Entry, side: Side) -> bool {
+        entry.is_tile
+            && entry.is_indexed(side)
+            && self.strays == 0
+            && !self.has_others_against(side)
+    }
+
+    /// Whether any entry that is no tile has accesses that one on `side` conflicts with.
+    #[inline(always)]
+    fn has_others_against(&self, side: Side) -> bool {
+        let [writes, reads] = self.sizes[0];
+        writes != 0 || (side == Side::Writes && reads != 0)
+    }
+
     /// Readies entry `id` for an access, and returns whether other entries could conflict with it.
     #[inline]
-    pub fn admit(&mut self, id: EntryId, writes: bool, arenas: &mut Arenas) -> bool {
+    pub fn admit(&mut self, id: EntryId, side: Side, arenas: &mut Arenas) -> bool {
         let entry = &arenas.table[id];
         // A tile that is in no set has not been told of changes to the tiling.
         let is_known_tile = entry.is_tile && Side::BOTH.iter().any(|&side| entry.is_indexed(side));
@@ -62,8 +78,7 @@ impl Index {
             return true;
         }
         self.strays = 0;
-        let [other_writes, other_reads] = self.sizes[0];
-        other_writes != 0 || (writes && other_reads != 0)
+        self.has_others_against(side)
     }
 
     /// Decides whether entry `id` is a tile, changing the tiling if it has fallen out of use.

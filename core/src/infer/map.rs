@@ -13,11 +13,12 @@
 
 use std::sync::atomic::Ordering;
 
-use super::entry::{EntryId, Ledger, NO_ENTRY, Side};
+use super::alias::check_aliases;
+use super::entry::{EntryId, NO_ENTRY, Side};
 use super::index::{Arenas, Index};
 use super::table::Table;
-use crate::task::{Lane, MAX_VIEWS, Ticket, Wait, Window};
-use crate::tensor::{Access, RawArg, Region, Storage};
+use crate::task::{Lane, Ledger, MAX_VIEWS, Ticket, Wait};
+use crate::tensor::{Access, Owners, RawArg, Region, Storage};
 use crate::{Error, Result};
 
 /// Idle entries are kept, for views that come round again, until there are this many.
@@ -43,6 +44,13 @@ pub struct TensorMap {
     found: Vec<EntryId>,
 }
 
+/// What [`TensorMap::look_up`] passes on to [`TensorMap::record`].
+#[derive(Clone, Copy)]
+pub struct Found {
+    /// Whether every entry is indexed already, and conflicts with no other.
+    is_settled: bool,
+}
+
 /// The task whose waits are being gathered.
 struct Query<'a> {
     ledger: Ledger<'a>,
@@ -64,58 +72,132 @@ impl TensorMap {
         }
     }
 
-    /// Records the accesses of the window's next task, fills in their words and appends its waits.
-    ///
-    /// The arguments must be the stream's own, and must not alias. On error nothing has changed.
-    #[inline]
-    pub fn record(
+    /// Finds the entry of each argument, and refuses those that are flawed, foreign or aliased.
+    /// No later task can tell that this was called.
+    #[inline(always)]
+    pub fn look_up(
         &mut self,
-        (window, lane): (&Window, &Lane),
         args: &mut [RawArg],
-        waits: &mut Vec<Wait>,
-    ) -> Result<()> {
-        let query =
-            &mut Query { ledger: Ledger { window, lane }, ticket: window.next_ticket(), waits };
-        if self.arenas.table.len() + args.len() > MAX_VIEWS {
-            self.evict_all_idle(args.len(), query)?;
+        owners: Owners<'_>,
+        ledger: Ledger<'_>,
+    ) -> Result<Found> {
+        let is_settled = self.find_settled(args, owners);
+        if !is_settled {
+            self.find_any(args, owners, ledger)?;
         }
-        for arg in args {
-            let region = arg.region;
-            match arg.access {
-                Access::ReadFrozen => {}
-                _ if region.is_empty() => arg.word = self.keep_alive(region, query),
-                Access::Read => arg.word = self.read(region, query),
-                Access::Write | Access::ReadWrite | Access::Shared => self.write(region, query),
-                Access::Untracked => arg.word = self.keep_alive(region, query),
-                Access::ReadUnguarded => {
-                    self.wait_without_trace(region, false, query);
-                    arg.word = self.keep_alive(region, query);
+        Ok(Found { is_settled })
+    }
+
+    /// Fills in the entries if they are all there already, indexed, and overlap no others. That
+    /// takes the place of the checks, since only checked arguments ever get entries.
+    #[inline(always)]
+    fn find_settled(&self, args: &mut [RawArg], owners: Owners<'_>) -> bool {
+        let (table, tracks) = (&self.arenas.table, &self.tracks[..]);
+        // Settled entries overlap only if they are the same, so a bit for each rules out aliases.
+        let (mut used, mut written, mut clashes) = (0, 0, 0);
+        for arg in args.iter_mut() {
+            if !arg.is_guarded() {
+                if arg.is_frozen_of(owners) {
+                    continue;
                 }
+                return false;
             }
+            let Some((id, entry)) = table.find(arg.region) else { return false };
+            let (bit, index) = (1u64 << (id % 64), &tracks[entry.track as usize].index);
+            arg.word = id;
+            if arg.access.writes() {
+                if !index.is_settled(entry, Side::Writes) {
+                    return false;
+                }
+                (clashes, written) = (clashes | used & bit, written | bit);
+            } else if index.is_settled(entry, Side::Reads) {
+                clashes |= written & bit;
+            } else {
+                return false;
+            }
+            used |= bit;
+        }
+        clashes == 0
+    }
+
+    #[inline(never)]
+    fn find_any(
+        &mut self,
+        args: &mut [RawArg],
+        owners: Owners<'_>,
+        ledger: Ledger<'_>,
+    ) -> Result<()> {
+        args.iter().enumerate().try_for_each(|(index, arg)| arg.check(index, owners))?;
+        check_aliases(args)?;
+        if self.arenas.table.len() + args.len() > self.capacity {
+            self.make_room(args.len(), ledger)?;
+        }
+        for arg in args.iter_mut().filter(|arg| arg.access != Access::ReadFrozen) {
+            // Other accesses only keep the tensor alive, as readers of its empty region.
+            let region = if arg.is_guarded() { arg.region } else { arg.region.emptied() };
+            let known = self.arenas.table.find(region).map(|(id, _)| id);
+            arg.word = known.unwrap_or_else(|| self.add_entry(region, ledger.lane));
         }
         Ok(())
+    }
+
+    /// Records the accesses of task `ticket`, which have just been looked up. Fills in their words
+    /// and appends their waits.
+    #[inline(always)]
+    pub fn record(
+        &mut self,
+        (args, Found { is_settled }): (&mut [RawArg], Found),
+        (ledger, ticket): (Ledger<'_>, Ticket),
+        waits: &mut Vec<Wait>,
+    ) {
+        if is_settled {
+            return self.arenas.table.access(args, ledger, ticket, waits);
+        }
+        for arg in args {
+            self.index(arg, &mut Query { ledger, ticket, waits });
+            self.arenas.table.access(std::slice::from_mut(arg), ledger, ticket, waits);
+        }
+    }
+
+    /// Indexes an argument's entry, and waits for the other entries in its way.
+    #[inline(never)]
+    fn index(&mut self, arg: &RawArg, query: &mut Query<'_>) {
+        if arg.region.is_empty() {
+            return;
+        }
+        if arg.access == Access::ReadUnguarded {
+            self.wait_without_trace(arg.region, false, query);
+        } else if arg.is_guarded() {
+            let (id, writes) = (arg.word, arg.access.writes());
+            let side = if writes { Side::Writes } else { Side::Reads };
+            let track = self.arenas.table[id].track as usize;
+            if self.tracks[track].index.admit(id, side, &mut self.arenas) {
+                self.wait_for_overlaps(track, arg.region, Some(id), writes, query);
+            }
+            self.tracks[track].index.insert(id, side, &mut self.arenas);
+        }
     }
 
     /// Appends what the host must wait for before it reads `region`, or before it `writes` it.
     pub fn host_waits(
         &mut self,
-        (window, lane): (&Window, &Lane),
-        (region, writes): (Region, bool),
+        region: Region,
+        writes: bool,
+        ledger: Ledger<'_>,
         waits: &mut Vec<Wait>,
     ) {
-        let query = &mut Query { ledger: Ledger { window, lane }, ticket: Ticket::HOST, waits };
         if !region.is_empty() {
-            self.wait_without_trace(region, writes, query);
+            self.wait_without_trace(
+                region,
+                writes,
+                &mut Query { ledger, ticket: Ticket::HOST, waits },
+            );
         }
     }
 
     /// Drops the entries of `storage`. If one is not idle, stops and returns what it waits for.
-    pub fn forget(
-        &mut self,
-        (window, lane): (&Window, &Lane),
-        storage: &Storage,
-    ) -> Result<(), Wait> {
-        let (ledger, track) = (Ledger { window, lane }, storage.track.load(Ordering::Relaxed));
+    pub fn forget(&mut self, storage: &Storage, ledger: Ledger<'_>) -> Result<(), Wait> {
+        let track = storage.track.load(Ordering::Relaxed);
         if track == Storage::UNTRACKED {
             return Ok(());
         }
@@ -125,7 +207,7 @@ impl TensorMap {
             let mut unfinished = Ok(());
             for side in Side::BOTH {
                 self.arenas.table[id].waits(id, side, ledger, |wait| {
-                    if !lane.is_over(wait) {
+                    if !ledger.lane.is_over(wait) {
                         unfinished = Err(wait);
                     }
                 });
@@ -137,53 +219,6 @@ impl TensorMap {
         self.vacant_tracks.push(track);
         storage.track.store(Storage::UNTRACKED, Ordering::Relaxed);
         Ok(())
-    }
-
-    #[inline]
-    fn read(&mut self, region: Region, query: &mut Query<'_>) -> u32 {
-        let id = self.enter(region, Side::Reads, query);
-        self.arenas.table[id].waits(id, Side::Writes, query.ledger, |wait| query.waits.push(wait));
-        self.count_read(id, query)
-    }
-
-    #[inline]
-    fn write(&mut self, region: Region, query: &mut Query<'_>) {
-        let id = self.enter(region, Side::Writes, query);
-        let entry = &mut self.arenas.table[id];
-        // Readers have waited for the writer, so they stand in for it.
-        let side = if entry.reader == Ticket::NONE { Side::Writes } else { Side::Reads };
-        entry.waits(id, side, query.ledger, |wait| query.waits.push(wait));
-        (entry.writer, entry.reader, entry.has_several_readers) =
-            (query.ticket, Ticket::NONE, false);
-    }
-
-    /// Counts the task as a reader of the tensor's empty region, which only `forget` waits for.
-    fn keep_alive(&mut self, region: Region, query: &mut Query<'_>) -> u32 {
-        let id = self.entry(region.emptied(), query);
-        self.count_read(id, query)
-    }
-
-    #[inline]
-    fn count_read(&mut self, id: EntryId, query: &Query<'_>) -> u32 {
-        let entry = &mut self.arenas.table[id];
-        if entry.reader == query.ticket {
-            return RawArg::NO_WORD;
-        }
-        entry.has_several_readers = entry.reader != Ticket::NONE;
-        (entry.reader, entry.reads) = (query.ticket, entry.reads.next());
-        query.ledger.lane.view_word(id)
-    }
-
-    /// Finds the entry for an access, waits for the other entries in its way, and indexes it.
-    #[inline]
-    fn enter(&mut self, region: Region, side: Side, query: &mut Query<'_>) -> EntryId {
-        let id = self.entry(region, query);
-        let (track, writes) = (self.arenas.table[id].track as usize, side == Side::Writes);
-        if self.tracks[track].index.admit(id, writes, &mut self.arenas) {
-            self.wait_for_overlaps(track, region, Some(id), writes, query);
-        }
-        self.tracks[track].index.insert(id, side, &mut self.arenas);
-        id
     }
 
     /// Waits as an access would, but leaves nothing for later ones to find.
@@ -222,18 +257,7 @@ impl TensorMap {
         }
     }
 
-    #[inline]
-    fn entry(&mut self, region: Region, query: &Query<'_>) -> EntryId {
-        self.arenas.table.find(region).unwrap_or_else(|| self.add_entry(region, query))
-    }
-
-    #[inline(never)]
-    fn add_entry(&mut self, region: Region, query: &Query<'_>) -> EntryId {
-        for _ in 0..EVICTION_STEPS {
-            if self.arenas.table.len() >= self.capacity {
-                self.advance_hand(query);
-            }
-        }
+    fn add_entry(&mut self, region: Region, lane: &Lane) -> EntryId {
         let storage = region.storage();
         let mut track = storage.track.load(Ordering::Relaxed);
         if track == Storage::UNTRACKED {
@@ -244,31 +268,37 @@ impl TensorMap {
             storage.track.store(track, Ordering::Relaxed);
         }
         let first = &mut self.tracks[track as usize].first_entry;
-        self.arenas.table.insert(region, track, first, query.ledger.lane)
+        self.arenas.table.insert(region, track, first, lane)
     }
 
     /// Evicts the entry under the hand if it is idle. Makes more room if most of a lap was not.
-    fn advance_hand(&mut self, query: &Query<'_>) {
+    fn advance_hand(&mut self, ledger: Ledger<'_>) {
         let (id, table) = (self.hand, &self.arenas.table);
         self.hand += 1;
         if self.hand == table.id_bound() {
-            self.capacity = self.capacity.max(2 * self.busy_this_lap);
+            self.capacity = self.capacity.max(2 * self.busy_this_lap).min(MAX_VIEWS);
             (self.hand, self.busy_this_lap) = (0, 0);
         }
         if !table.is_in_use(id) {
             return;
         }
-        if table[id].is_idle(id, query.ledger, query.ticket) {
+        if table[id].is_idle(id, ledger) {
             self.evict(id);
         } else {
             self.busy_this_lap += 1;
         }
     }
 
-    #[cold]
-    fn evict_all_idle(&mut self, needed: usize, query: &Query<'_>) -> Result<()> {
-        for _ in 0..self.arenas.table.id_bound() {
-            self.advance_hand(query);
+    /// Evicts a few entries for each of the `needed` that may be added, or all it can at the limit.
+    #[inline(never)]
+    fn make_room(&mut self, needed: usize, ledger: Ledger<'_>) -> Result<()> {
+        let lap = self.arenas.table.id_bound() as usize;
+        for step in 0..lap {
+            let limit = if step < EVICTION_STEPS * needed { self.capacity } else { MAX_VIEWS };
+            if self.arenas.table.len() + needed <= limit {
+                break;
+            }
+            self.advance_hand(ledger);
         }
         if self.arenas.table.len() + needed > MAX_VIEWS {
             return Err(Error::TooManyViews { limit: MAX_VIEWS });

@@ -8,5 +8,4 @@ mod table;
 mod tiling;
 mod tree;
 
-pub use alias::check_aliases;
 pub use map::TensorMap;

@@ -1,12 +1,13 @@
 //! The arena of entries, and finding one by its view.
 
 use std::ops::{Index, IndexMut};
+use std::sync::atomic::Ordering;
 
 use hashbrown::HashTable;
 
 use super::entry::{Entry, EntryId, NO_ENTRY};
-use crate::task::Lane;
-use crate::tensor::Region;
+use crate::task::{Lane, Ledger, Ticket, Wait};
+use crate::tensor::{RawArg, Region};
 
 /// An entry's neighbours among those of its tensor.
 #[derive(Clone, Copy)]
@@ -49,9 +50,41 @@ impl Table {
         self.siblings[id as usize].is_some()
     }
 
-    #[inline]
-    pub fn find(&self, region: Region) -> Option<EntryId> {
-        self.by_region.find(hash(region), |&id| self[id].region == region).copied()
+    /// Records the accesses of task `ticket` on the entries that their words name, appends their
+    /// waits for those entries, and leaves in each the word that the task must bump.
+    #[inline(always)]
+    pub fn access(
+        &mut self,
+        args: &mut [RawArg],
+        ledger: Ledger<'_>,
+        ticket: Ticket,
+        waits: &mut Vec<Wait>,
+    ) {
+        // Pushing would keep the vector's length in memory, with each push waiting for the last.
+        waits.reserve(2 * args.len());
+        let (entries, room, mut added) = (&mut self.entries[..], waits.spare_capacity_mut(), 0);
+        for arg in args {
+            if let Some(entry) = entries.get_mut(arg.word as usize) {
+                arg.word = entry.access(arg.word, arg.access.writes(), ledger, ticket, |wait| {
+                    room[added].write(wait);
+                    added += 1;
+                });
+            }
+        }
+        // SAFETY: that many have just been written.
+        unsafe { waits.set_len(waits.len() + added) };
+    }
+
+    #[inline(always)]
+    pub fn find(&self, region: Region) -> Option<(EntryId, &Entry)> {
+        let matching = |id: EntryId| {
+            Some((id, self.entries.get(id as usize).filter(|it| it.region == region)?))
+        };
+        // The whole tensor is the commonest view, and its layout remembers where that is.
+        matching(region.whole_entry().load(Ordering::Relaxed)).or_else(|| {
+            let &id = self.by_region.find(hash(region), |&id| matching(id).is_some())?;
+            Some((id, &self[id]))
+        })
     }
 
     /// Adds an entry at the front of the list that `first` heads.
@@ -75,6 +108,9 @@ impl Table {
                 id
             }
         };
+        if region.is_whole() {
+            region.whole_entry().store(id, Ordering::Relaxed);
+        }
         let next = std::mem::replace(first, id);
         self.siblings[id as usize] = Some(Siblings { previous: NO_ENTRY, next });
         self.relink(next, |siblings| siblings.previous = id);
@@ -94,6 +130,7 @@ impl Table {
         if let Ok(found) = self.by_region.find_entry(hash(self[id].region), |&other| other == id) {
             found.remove();
         }
+        self[id].region = Region::NOWHERE;
         self.vacant.push(id);
     }
 

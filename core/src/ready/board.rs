@@ -10,14 +10,13 @@ use crossbeam_deque::{Steal, Stealer, Worker};
 use crossbeam_utils::CachePadded;
 use doorbell_hal::{DeviceId, Memory};
 
+use super::Feed;
 use super::gate::Gate;
 use super::sleepers::Sleepers;
 use crate::sync::shim::fence_after_rmw;
 use crate::sync::{Queue, Signal};
 use crate::task::{Lanes, Route, Task, TaskId};
 
-/// How far ahead in a queue a taker starts fetching records.
-const PREFETCH_DISTANCE: u64 = 8;
 /// Beyond this a bigger ring costs more in cache than the overflow costs in time.
 const MAX_RING: usize = 4096;
 
@@ -41,6 +40,18 @@ pub struct Pool {
     pub lost: AtomicUsize,
 }
 
+impl Post {
+    pub fn feed<'b>(&'b self, lanes: &'b Lanes) -> Feed<'b> {
+        Feed::new(&self.inbox, lanes)
+    }
+}
+
+impl Pool {
+    pub fn feed<'b>(&'b self, lanes: &'b Lanes) -> Feed<'b> {
+        Feed::new(&self.queue, lanes)
+    }
+}
+
 /// A pool as the runtime's builder describes it.
 pub struct Crew {
     pub device: Option<DeviceId>,
@@ -51,6 +62,7 @@ pub struct Crew {
 pub struct Board {
     pub posts: Box<[Post]>,
     pub pools: Box<[Pool]>,
+    has_cpus: bool,
     pub sleepers: Sleepers,
     /// Where threads that help while they wait for a run park.
     pub helpers: CachePadded<Signal>,
@@ -78,13 +90,17 @@ impl Board {
         }
         let cpus = pools.iter().find(|pool| pool.device.is_none());
         let sleepers = Sleepers::new(cpus.map_or(0, |pool| pool.workers.len()));
+        let has_cpus = cpus.is_some();
         let (posts, pools, helpers) = (posts.into(), pools.into(), CachePadded::default());
-        (Self { posts, pools, sleepers, helpers, memory }, deques)
+        (Self { posts, pools, has_cpus, sleepers, helpers, memory }, deques)
     }
 
     /// The pool of `device`, or with `None` that of the CPU threads.
     #[inline]
     pub fn pool_of(&self, device: Option<&DeviceId>) -> Option<u8> {
+        if device.is_none() {
+            return self.has_cpus.then_some(0);
+        }
         self.pools.iter().position(|pool| pool.device.as_ref() == device).map(|pool| pool as u8)
     }
 
@@ -102,9 +118,13 @@ impl Board {
     }
 
     /// Queues a single where its route says, and wakes a worker if need be. Leaves the caller fenced.
-    #[inline]
     pub fn send(&self, task: Task<'_>, lanes: &Lanes) {
-        let route = task.record().route();
+        self.send_by(task.record().route(), task, lanes);
+    }
+
+    /// [`send`](Self::send) for a caller that has the task's route at hand.
+    #[inline(always)]
+    pub fn send_by(&self, route: Route, task: Task<'_>, lanes: &Lanes) {
         let id = task.into_id().to_bits();
         match route {
             Route::Worker(worker) => {
@@ -120,7 +140,7 @@ impl Board {
     }
 
     /// Wakes a worker of `pool`, if need be, for a task that any may take. The caller has fenced.
-    #[inline]
+    #[inline(always)]
     pub fn announce(&self, pool: u8) {
         let pool = &self.pools[usize::from(pool)];
         if pool.device.is_some() {
@@ -130,17 +150,6 @@ impl Board {
         } else {
             self.helpers.notify_fenced();
         }
-    }
-
-    /// Takes the next task of one of this board's queues.
-    #[inline]
-    pub fn take<'l>(&self, queue: &Queue, lanes: &'l Lanes) -> Option<Task<'l>> {
-        let id = TaskId::from_bits(queue.pop(lanes)?);
-        if let Some(ahead) = queue.peek(PREFETCH_DISTANCE) {
-            lanes.prefetch(TaskId::from_bits(ahead));
-        }
-        // SAFETY: the queue held this claim, and gave it to us alone.
-        Some(unsafe { Task::claim(lanes, id) })
     }
 
     /// Takes a task from the deque of a worker of `pool`, trying `first` first.
@@ -156,11 +165,6 @@ impl Board {
             }
         }
         None
-    }
-
-    /// Takes a task that any worker of `pool` may run.
-    pub fn take_any<'l>(&self, pool: &Pool, lanes: &'l Lanes) -> Option<Task<'l>> {
-        self.take(&pool.queue, lanes).or_else(|| self.steal(pool, pool.workers.start, lanes))
     }
 
     /// Whether there is a task that any worker of `pool` may take.

@@ -1,8 +1,10 @@
 //! Getting a task to a worker: queues, gates and wake-ups.
 
 mod board;
+mod feed;
 mod gate;
 mod sleepers;
 
 pub use board::{Board, Crew, Pool, Post};
+pub use feed::Feed;
 pub use gate::{GateState, Launch};

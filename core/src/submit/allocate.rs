@@ -99,7 +99,7 @@ impl Stream {
         }
         let region = self.acquire(tensor.view(), Access::Read)?;
         let State { map, holdings, .. } = &mut *self.state.borrow_mut();
-        while let Err(wait) = map.forget((&holdings.window, self.lane()), region.storage()) {
+        while let Err(wait) = map.forget(region.storage(), holdings.window.ledger(&self.lane)) {
             self.wait_for(wait, self.begin_call()?)?;
         }
         Ok(())

@@ -5,7 +5,7 @@ use doorbell_hal::Element;
 
 use super::Stream;
 use super::stream::State;
-use crate::tensor::{Access, Form, Mutability, Region};
+use crate::tensor::{Access, Form, Mutability, Owners, Region};
 use crate::{Error, Result, View};
 
 impl Stream {
@@ -66,11 +66,11 @@ impl Stream {
     ) -> Result<Region> {
         let may_wait = self.begin_call()?;
         let arg = view.with_access::<()>(access).raw;
-        arg.check(0, &self.owner, &self.hub.frozen)?;
+        arg.check(0, Owners { stream: &self.owner, frozen: &self.hub.frozen })?;
         if access != Access::ReadFrozen {
             let State { map, holdings, waits, .. } = &mut *self.state.borrow_mut();
             waits.clear();
-            map.host_waits((&holdings.window, self.lane()), (arg.region, access.writes()), waits);
+            map.host_waits(arg.region, access.writes(), holdings.window.ledger(&self.lane), waits);
             // The last found is likely the last to end, so the others seldom cost another wake-up.
             waits.iter().rev().try_for_each(|&wait| self.wait_for(wait, may_wait))?;
         }

@@ -39,7 +39,7 @@ impl Hub {
     }
 
     /// A lane with no unfinished tasks, named for a new stream.
-    pub fn take_lane(&self) -> Result<&Lane> {
+    pub fn take_lane(&self) -> Result<&Arc<Lane>> {
         let lanes = &self.engine.lanes;
         let mut registry = lock(&self.registry);
         let Registry { streams_opened, lanes_opened, free, draining } = &mut *registry;

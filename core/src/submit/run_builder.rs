@@ -7,10 +7,9 @@ use doorbell_hal::Element;
 use super::stream::State;
 use super::{GroupBuilder, Hub, Stream, TaskBuilder};
 use crate::execute::Finisher;
-use crate::infer::check_aliases;
 use crate::task::{Group, Kind, Payload, Route, RunState, Summary, Task};
-use crate::tensor::{Access, Args, Form, RawArg};
-use crate::{Error, Result, View};
+use crate::tensor::{Args, Form, Owners, RawArg};
+use crate::{Result, View};
 
 /// Adds tasks to a run. It also stands for its [`Stream`], to make temporaries and events.
 pub struct RunBuilder<'s> {
@@ -62,30 +61,31 @@ impl<'s> RunBuilder<'s> {
     /// Checks the task being built, finds it a slot, and infers its waits.
     ///
     /// After this it must be published, since later tasks will wait for it.
-    fn prepare(&mut self, is_group: bool) -> Result<()> {
+    #[inline(never)]
+    fn prepare(&mut self) -> Result<()> {
         let may_wait = self.stream.begin_call()?;
-        let Stream { hub, owner, state, .. } = &mut *self.stream;
-        let State { args, holdings, .. } = state.get_mut();
-        for (index, arg) in args.iter().enumerate() {
-            arg.check(index, owner, &hub.frozen)?;
-            if arg.access == Access::Shared && !is_group {
-                return Err(Error::SharedOutsideGroup { arg: index });
-            }
-        }
-        check_aliases(args)?;
+        let Stream { hub, owner, lane, state, .. } = &mut *self.stream;
+        let State { args, holdings, map, .. } = state.get_mut();
+        let owners = Owners { stream: owner, frozen: &hub.frozen };
+        let found = map.look_up(args, owners, holdings.window.ledger(lane))?;
         if !holdings.window.has_room() {
+            // This may forget dropped tensors, but the arguments still have handles.
             self.stream.make_room(may_wait)?;
         }
-        let Stream { hub, lane, state, .. } = &mut *self.stream;
+        let Stream { lane, state, .. } = &mut *self.stream;
         let State { args, waits, holdings, map, .. } = state.get_mut();
         waits.clear();
-        map.record((&holdings.window, hub.engine.lanes.get(*lane)), args, waits)?;
+        map.record(
+            (args, found),
+            (holdings.window.ledger(lane), holdings.window.next_ticket()),
+            waits,
+        );
         self.tasks += 1;
         Ok(())
     }
 
     /// Writes the record of the task that has just been prepared.
-    #[inline]
+    #[inline(always)]
     fn publish(
         &mut self,
         name: &'static str,
@@ -94,10 +94,10 @@ impl<'s> RunBuilder<'s> {
     ) -> (&Hub, Task<'_>) {
         let Stream { hub, lane, state, .. } = &mut *self.stream;
         let State { args, waits, holdings, .. } = state.get_mut();
-        let (lane, summary) = (hub.engine.lanes.get(*lane), Summary { name, run: self.run, route });
+        let summary = Summary { name, run: self.run, route };
         // SAFETY: `prepare` has checked the arguments and inferred their waits. The run pool keeps
         // the run, the owner keeps dropped tensors, and the window keeps a group.
-        (hub, unsafe { holdings.window.publish(lane, summary, args, waits, payload) })
+        (hub, unsafe { holdings.window.publish(lane, summary, (args, waits, payload)) })
     }
 
     /// Submits the task being built as a single. Its worker resolves it; a join has none.
@@ -108,12 +108,12 @@ impl<'s> RunBuilder<'s> {
         route: Route,
         payload: P,
     ) -> Result<()> {
-        self.prepare(false)?;
+        self.prepare()?;
         let (Hub { engine, .. }, task) = self.publish(name, route, payload);
         if P::KIND == Kind::Join {
             Finisher::new(engine).adopt(task);
         } else {
-            engine.board.send(task, &engine.lanes);
+            engine.board.send_by(route, task, &engine.lanes);
             engine.skip_if_cancelling();
         }
         engine.store.alarm.note_activity();
@@ -122,7 +122,7 @@ impl<'s> RunBuilder<'s> {
 
     /// Submits the task being built as `group`, and resolves it here.
     pub(super) fn submit_group(&mut self, name: &'static str, group: Arc<Group>) -> Result<()> {
-        self.prepare(true)?;
+        self.prepare()?;
         self.stream.state.get_mut().holdings.window.keep_group(Arc::clone(&group));
         let (Hub { engine, spin, .. }, task) = self.publish(name, Route::Pool(0), &*group);
         let mut finisher = Finisher::new(engine);

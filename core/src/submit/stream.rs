@@ -20,7 +20,7 @@ use crate::{Error, Result, Run};
 pub struct Stream {
     pub(super) hub: Arc<Hub>,
     pub(super) owner: Arc<Owner>,
-    pub(super) lane: usize,
+    pub(super) lane: Arc<Lane>,
     is_nonblocking: Cell<bool>,
     /// No user code runs while this is borrowed.
     pub(super) state: RefCell<State>,
@@ -40,12 +40,12 @@ impl Stream {
     pub(crate) fn open(hub: &Arc<Hub>) -> Result<Self> {
         hub.engine.lifecycle.ensure_running()?;
         let lane = hub.take_lane()?;
-        let holdings = Holdings { window: Window::new(lane), runs: RunPool::default() };
+        let holdings = Holdings { window: Window::default(), runs: RunPool::default() };
         let (holdings, args, waits) = (ManuallyDrop::new(holdings), Vec::new(), Vec::new());
         Ok(Self {
             hub: Arc::clone(hub),
             owner: hub.engine.store.new_owner(Some(lane.id)),
-            lane: lane.id,
+            lane: Arc::clone(lane),
             is_nonblocking: Cell::new(false),
             state: State { holdings, map: TensorMap::new(), args, waits, uncollected: 0 }.into(),
         })
@@ -53,7 +53,7 @@ impl Stream {
 
     /// The number by which failures and reports name this stream. A runtime never reuses one.
     pub fn id(&self) -> usize {
-        self.lane().stream()
+        self.lane.stream()
     }
 
     /// Submits the tasks that `build` adds, as one run. Each can start as soon as it is added.
@@ -65,8 +65,7 @@ impl Stream {
     #[inline]
     pub fn run(&mut self, build: impl FnOnce(&mut RunBuilder<'_>) -> Result<()>) -> Result<Run> {
         self.hub.engine.lifecycle.ensure_running()?;
-        let lane = self.hub.engine.lanes.get(self.lane);
-        let run = self.state.get_mut().holdings.runs.open(lane, self.hub.spin);
+        let run = self.state.get_mut().holdings.runs.open(&self.lane, self.hub.spin);
         let mut builder = RunBuilder::new(self, run.state());
         build(&mut builder)?;
         builder.finish();
@@ -84,7 +83,7 @@ impl Stream {
     pub fn help(&self, run: &Run) -> Result<()> {
         ensure_may_block()?;
         let Hub { engine, spin, .. } = &*self.hub;
-        if let Some(cpus) = engine.board.pool_of(None).filter(|_| run.belongs_to(self.lane())) {
+        if let Some(cpus) = engine.board.pool_of(None).filter(|_| run.belongs_to(&self.lane)) {
             help(engine, &engine.board.pools[usize::from(cpus)], run.state(), *spin);
         }
         run.wait()
@@ -101,12 +100,7 @@ impl Stream {
     /// Whether the next task would get a slot without waiting.
     pub fn has_room(&self) -> bool {
         let window = &mut self.state.borrow_mut().holdings.window;
-        window.has_room() || window.try_make_room(self.lane())
-    }
-
-    #[inline]
-    pub(super) fn lane(&self) -> &Lane {
-        self.hub.engine.lanes.get(self.lane)
+        window.has_room() || window.try_make_room(&self.lane)
     }
 
     /// Refuses a call that comes too late or from the wrong thread. Returns whether it may wait.
@@ -121,15 +115,15 @@ impl Stream {
         self.collect();
         let window = &mut self.state.borrow_mut().holdings.window;
         if !may_wait {
-            return window.try_make_room(self.lane()).then_some(()).ok_or(Error::WouldBlock);
+            return window.try_make_room(&self.lane).then_some(()).ok_or(Error::WouldBlock);
         }
-        window.make_room(self.lane(), *spin, || engine.lifecycle.has_reached(Phase::Draining));
+        window.make_room(&self.lane, *spin, || engine.lifecycle.has_reached(Phase::Draining));
         engine.lifecycle.ensure_running()
     }
 
     /// Waits on the host until `wait` is over.
     pub(super) fn wait_for(&self, wait: Wait, may_wait: bool) -> Result<()> {
-        let (Hub { engine, spin, .. }, lane) = (&*self.hub, self.lane());
+        let (Hub { engine, spin, .. }, lane) = (&*self.hub, &self.lane);
         if may_wait {
             let is_cancelling = || engine.lifecycle.has_reached(Phase::Cancelling);
             lane.host_wait(wait, *spin, None, || lane.is_over(wait) || is_cancelling());
@@ -148,7 +142,7 @@ impl Stream {
         }
         let forget = |storage: &_| {
             let State { map, holdings, .. } = &mut *self.state.borrow_mut();
-            map.forget((&holdings.window, self.lane()), storage).is_ok()
+            map.forget(storage, holdings.window.ledger(&self.lane)).is_ok()
         };
         // SAFETY: the map forgets a tensor only once all its accesses have finished.
         unsafe { self.owner.collect(forget) };
@@ -163,7 +157,7 @@ impl Drop for Stream {
             self.owner.abandon();
             ManuallyDrop::take(&mut self.state.get_mut().holdings)
         };
-        self.hub.return_lane(self.lane, holdings);
+        self.hub.return_lane(self.lane.id, holdings);
     }
 }
 

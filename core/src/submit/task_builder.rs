@@ -6,8 +6,8 @@ use doorbell_hal::Kernel;
 use doorbell_hal::user_code::KernelResult;
 
 use super::{RunBuilder, placement};
-use crate::task::{Closure, Route};
-use crate::tensor::{Args, Data};
+use crate::task::{Closure, Payload, Route};
+use crate::tensor::{Access, Args, Bind, Data};
 use crate::{Error, Event, Result};
 
 /// A single that is being described. [`spawn`](Self::spawn), [`call`](Self::call) or
@@ -78,7 +78,8 @@ impl<'r, 's, A: Args> TaskBuilder<'r, 's, A> {
         let name = self.name.unwrap_or(type_name::<F>());
         placement::check_arg_count(self.kernel_args)?;
         let route = placement::route(&self.run.hub.engine.board, self.worker, None, name)?;
-        self.run.submit(name, route, Closure::new(self.binder, kernel))
+        let closure = Closure::new(self.binder, kernel);
+        self.submit(name, route, closure)
     }
 
     /// Submits a call of a device's kernel. Its tensors must be on the runtime's heap.
@@ -90,12 +91,24 @@ impl<'r, 's, A: Args> TaskBuilder<'r, 's, A> {
         let route = placement::route(board, self.worker, Some(&kernel.device), kernel.name)?;
         let call =
             placement::device_call(kernel, &self.run.args()[..self.kernel_args], 0, scalars)?;
-        self.run.submit(self.name.unwrap_or(kernel.name), route, call)
+        let name = self.name.unwrap_or(kernel.name);
+        self.submit(name, route, call)
     }
 
     /// Submits a task with no kernel, which joins edges. It needs no worker.
     pub fn join(self) -> Result<()> {
-        self.run.submit(self.name.unwrap_or("join"), Route::Pool(0), ())
+        let name = self.name.unwrap_or("join");
+        self.submit(name, Route::Pool(0), ())
+    }
+
+    #[inline]
+    fn submit(self, name: &'static str, route: Route, payload: impl Payload) -> Result<()> {
+        if A::Binder::MAY_SHARE
+            && let Some(arg) = self.run.args().iter().position(|arg| arg.access == Access::Shared)
+        {
+            return Err(Error::SharedOutsideGroup { arg });
+        }
+        self.run.submit(name, route, payload)
     }
 }
 

@@ -63,6 +63,11 @@ impl Queue {
         self.ring.peek(distance)
     }
 
+    /// About how many values can be [peeked](Self::peek) at, up to `limit`.
+    pub fn len_up_to(&self, limit: u64) -> u64 {
+        self.ring.len_up_to(limit)
+    }
+
     /// `false` also while a value is on its way through the overflow, so that nobody parks on it.
     #[inline]
     pub fn is_empty(&self) -> bool {

@@ -26,8 +26,9 @@ struct Producers {
     limit: AtomicU64,
 }
 
-/// How many cells ahead each side fetches: three cache lines.
-const LOOKAHEAD: u64 = 24;
+const CELLS_PER_LINE: u64 = (prefetch::LINE / size_of::<u64>()) as u64;
+/// How many cells ahead a producer fetches.
+const LOOKAHEAD: u64 = 3 * CELLS_PER_LINE;
 
 impl Ring {
     /// A ring with room for at least `capacity` values.
@@ -45,7 +46,8 @@ impl Ring {
 
     #[inline]
     fn cell(&self, position: u64) -> &AtomicU64 {
-        &self.cells[position as usize & (self.cells.len() - 1)]
+        // SAFETY: the length is a power of two, so this is the position modulo the length.
+        unsafe { self.cells.get_unchecked(position as usize & (self.cells.len() - 1)) }
     }
 
     #[inline]
@@ -118,6 +120,18 @@ impl Ring {
         // Pairs with the exchange in `push`, so that the value can be looked up.
         let cell = self.cell(position).load(Ordering::Acquire);
         (self.lead(cell, position) >= 0).then_some(cell as u32)
+    }
+
+    /// About how many values there are, counting no further than `limit`. It reads no cache line
+    /// beyond the one that the producers are filling.
+    pub fn len_up_to(&self, limit: u64) -> u64 {
+        let head = self.head.load(Ordering::Relaxed);
+        let is_filled =
+            |&position: &u64| self.lead(self.cell(position).load(Ordering::Relaxed), position) >= 0;
+        let line_ends =
+            (head | (CELLS_PER_LINE - 1)..head + limit).step_by(CELLS_PER_LINE as usize);
+        let known = line_ends.take_while(is_filled).last().map_or(head, |position| position + 1);
+        known - head + (known..head + limit).take_while(is_filled).count() as u64
     }
 
     #[inline]

@@ -245,7 +245,7 @@ impl Inspected<'_> {
 /// All of a runtime's lanes.
 pub struct Lanes {
     window: usize,
-    lanes: Box<[OnceLock<Box<Lane>>]>,
+    lanes: Box<[OnceLock<Arc<Lane>>]>,
 }
 
 impl Lanes {
@@ -254,21 +254,21 @@ impl Lanes {
     }
 
     /// Lane `id`, made now if need be. Lanes are made in order.
-    pub fn open(&self, id: usize) -> io::Result<&Lane> {
+    pub fn open(&self, id: usize) -> io::Result<&Arc<Lane>> {
         if let Some(lane) = self.lanes[id].get() {
             return Ok(lane);
         }
-        let lane = Box::new(Lane::new(id, self.window)?);
+        let lane = Arc::new(Lane::new(id, self.window)?);
         Ok(self.lanes[id].get_or_init(|| lane))
     }
 
     #[inline]
-    pub fn get(&self, id: usize) -> &Lane {
+    pub fn get(&self, id: usize) -> &Arc<Lane> {
         self.lanes[id].get().expect("ids come from lanes that exist")
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Lane> {
-        self.lanes.iter().map_while(|lane| lane.get().map(Box::as_ref))
+        self.lanes.iter().map_while(|lane| lane.get().map(Arc::as_ref))
     }
 
     pub fn has_unfinished(&self) -> bool {

@@ -1,12 +1,12 @@
 //! Tasks: the slots that hold them, the words that order them, and the runs that count them.
 
 mod claim;
+mod extras;
 mod group;
 mod kernel;
 mod lane;
 mod lifecycle;
 mod list;
-mod pool;
 mod record;
 mod run;
 mod window;
@@ -21,6 +21,6 @@ pub use lifecycle::{Lifecycle, Phase};
 pub use list::TaskList;
 pub use record::{Kind, Record, Route, Summary};
 pub use run::{Run, RunPool, RunState, Tally};
-pub use window::{Ticket, Window};
+pub use window::{Ledger, Ticket, Window};
 pub use word::Count;
 pub use worker_set::WorkerSet;

@@ -8,7 +8,7 @@ use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::slice;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, compiler_fence};
 
 use super::{Count, DeviceCall, Group, Payload, RunState, Wait};
 use crate::sync::prefetch;
@@ -76,6 +76,26 @@ pub(super) fn body_bytes<P>(args: &[RawArg], waits: &[Wait]) -> usize {
     size_of_val(args) + size_of_val(waits) + size_of::<P>()
 }
 
+/// Copies `items` to `to`, and returns their end there.
+///
+/// # Safety
+///
+/// `to` is aligned for them and has room.
+#[inline(always)]
+unsafe fn append<T: Copy>(to: NonNull<u8>, items: &[T]) -> NonNull<u8> {
+    let mut to = to.cast::<T>();
+    for &item in items {
+        // SAFETY: the caller's promise.
+        unsafe {
+            to.write(item);
+            to = to.add(1);
+        }
+        // Keeps the loop from becoming a call to `memcpy`, which lists this short do not repay.
+        compiler_fence(Ordering::Release);
+    }
+    to.cast()
+}
+
 impl Slot {
     /// Writes a record, with its body in `block` or else inline.
     ///
@@ -83,7 +103,7 @@ impl Slot {
     ///
     /// No other thread can reach the slot or the block, and the body fits. The block, the run and
     /// whatever the arguments and the payload point at stay until the task has ended.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn write<P: Payload>(
         &self,
         (number, target): (u64, Count),
@@ -94,19 +114,10 @@ impl Slot {
         // SAFETY: the caller's promise. Both homes of a body are aligned for arguments, and so is
         // their end for waits.
         unsafe {
-            let body = block.unwrap_or(NonNull::new_unchecked(self.inline.get().cast())).cast();
-            let (mut arg, mut wait): (NonNull<RawArg>, _) =
-                (body, body.add(args.len()).cast::<Wait>());
-            // Item by item: these lists are too short for a call to `memcpy` to pay.
-            for item in args {
-                arg.write_volatile(*item);
-                arg = arg.add(1);
-            }
-            for item in waits {
-                wait.write_volatile(*item);
-                wait = wait.add(1);
-            }
-            wait.cast().write_unaligned(payload);
+            let body: NonNull<RawArg> =
+                block.unwrap_or(NonNull::new_unchecked(self.inline.get().cast())).cast();
+            let payload_at = append(append(body.cast(), args), waits);
+            payload_at.cast().write_unaligned(payload);
             let (args, waits, run) = (args.len() as u32, waits.len() as u32, run.into());
             let header = Header { name, number, run, body, args, waits, route, kind: P::KIND };
             self.header.get().write(MaybeUninit::new(header));

@@ -200,11 +200,21 @@ impl<'l> Tally<'l> {
         self.tasks += 1;
     }
 
-    /// Subtracts the tally. Returns whether its run is still being built.
+    /// Whether there is a tally, for a run that is still being built.
     #[inline]
-    pub fn flush(&mut self) -> bool {
+    pub fn is_run_open(&self) -> bool {
+        // SAFETY: as in `flush`.
+        let is_open = |(_, run): (_, NonNull<RunState>)| {
+            unsafe { run.as_ref() }.word.load(Ordering::Relaxed) & CLOSED == 0
+        };
+        self.tasks != 0 && self.pending.is_some_and(is_open)
+    }
+
+    /// Subtracts the tally.
+    #[inline]
+    pub fn flush(&mut self) {
         let tasks = std::mem::take(&mut self.tasks) * ONE_TASK;
-        let Some((lane, run)) = self.pending.take().filter(|_| tasks != 0) else { return false };
+        let Some((lane, run)) = self.pending.take().filter(|_| tasks != 0) else { return };
         // SAFETY: the run cannot end, so its pool keeps it, until these tasks are subtracted.
         // The subtraction pairs with the load in `has_ended`.
         let before = unsafe { run.as_ref() }.word.fetch_sub(tasks, Ordering::Release);
@@ -212,6 +222,5 @@ impl<'l> Tally<'l> {
             lane.run_ended.notify_after_rmw();
             self.helpers.notify_fenced();
         }
-        before & CLOSED == 0
     }
 }

@@ -1,14 +1,15 @@
 //! A stream's own account of its slots. No other thread sees it.
 //!
-//! A slot is free again once its word has been bumped. The stream finds that out by *reaping*, many
-//! slots at a time and only when it runs out, so that it seldom reads a line that a worker writes.
+//! The slots stand in a circle: the free ones from `next` onward, then those in flight, oldest
+//! first. A slot is free again once its word has been bumped. The stream finds that out by
+//! *reaping*, many slots at a time and only when it runs out, so that it seldom reads a line that a
+//! worker writes.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::pool::{Block, BlockPool};
+use super::extras::Extras;
 use super::record::{INLINE_BYTES, body_bytes};
 use super::{Count, Group, Lane, Payload, Summary, Task, Wait};
 use crate::sync::{Spin, prefetch};
@@ -32,88 +33,83 @@ impl Ticket {
     /// A task that ended before the stream began.
     pub const NONE: Self = Self(0);
     /// Stands for the host, which leaves no mark on any view.
-    pub const HOST: Self = Self(2);
+    pub const HOST: Self = Self(1);
+    /// Held by a slot that this stream has not used yet.
+    const UNUSED: Self = Self(2);
 
     #[inline]
-    fn slot(self) -> u16 {
-        self.0 as u16
+    fn slot(self) -> usize {
+        usize::from(self.0 as u16)
     }
 }
 
+/// The latest task in a slot, and the wait for its end.
+#[derive(Clone, Copy)]
 struct Tenancy {
-    /// The task in the slot, until it is reaped.
     ticket: Ticket,
-    target: Count,
-    has_extras: bool,
+    end: Wait,
 }
 
-/// What a task needs beyond its slot, kept until it is reaped.
+/// What a stream knows of its tasks' ends.
+#[derive(Clone, Copy)]
+pub struct Ledger<'a> {
+    tenancies: &'a [Tenancy],
+    first_view_word: u32,
+    pub lane: &'a Lane,
+}
+
+impl Ledger<'_> {
+    /// [`Lane::view_word`], without a look at the lane.
+    #[inline]
+    pub fn view_word(self, entry: u32) -> u32 {
+        self.first_view_word + entry
+    }
+
+    /// The wait for a task's end, unless its slot has been reused or it is not published yet.
+    #[inline]
+    pub fn end_of(self, ticket: Ticket) -> Option<Wait> {
+        let tenancy = self.tenancies.get(ticket.slot())?;
+        (tenancy.ticket == ticket).then_some(tenancy.end)
+    }
+}
+
 #[derive(Default)]
-struct Extras {
-    block: Option<Block>,
-    group: Option<Arc<Group>>,
-}
-
-/// What a reaped slot holds: equal to no ticket, not even `NONE`.
-const VACANT: Ticket = Ticket(1);
-
 pub struct Window {
+    circle: Vec<u16>,
+    next: usize,
+    free: usize,
     tenancies: Vec<Tenancy>,
-    extras: Vec<Extras>,
-    free: VecDeque<u16>,
-    /// Oldest first.
-    in_flight: VecDeque<u16>,
     submitted: u64,
     impatient_for: u32,
-    blocks: BlockPool,
-    spare_groups: Vec<Arc<Group>>,
+    extras: Extras,
 }
 
 impl Window {
-    /// The window of `lane`, whose earlier tasks have all ended.
-    pub fn new(lane: &Lane) -> Self {
-        let size = lane.slots.len();
-        let mut window = Self {
-            tenancies: Vec::with_capacity(size),
-            extras: Vec::with_capacity(size),
-            free: VecDeque::with_capacity(size),
-            in_flight: VecDeque::with_capacity(size),
-            submitted: 0,
-            impatient_for: 0,
-            blocks: BlockPool::default(),
-            spare_groups: Vec::new(),
-        };
-        window.commit_more(lane);
-        window
-    }
-
-    fn commit_more(&mut self, lane: &Lane) {
-        let old = self.tenancies.len();
-        let new = (2 * old).max(FIRST_SLOTS).min(lane.slots.len());
-        for slot in old..new {
-            let target = lane.count(slot as u32);
-            self.tenancies.push(Tenancy { ticket: VACANT, target, has_extras: false });
-            self.extras.push(Extras::default());
-            self.free.push_back(slot as u16);
-        }
-        lane.committed.fetch_max(new, Ordering::Relaxed);
-    }
-
-    /// The wait for a task's end, unless it has been reaped.
     #[inline]
-    pub fn end_of(&self, ticket: Ticket) -> Option<Wait> {
-        let tenancy = &self.tenancies[usize::from(ticket.slot())];
-        (tenancy.ticket == ticket).then(|| Wait::new(ticket.slot().into(), tenancy.target))
-    }
-
-    #[inline]
-    fn end_of_slot(&self, slot: u16) -> Wait {
-        Wait::new(slot.into(), self.tenancies[usize::from(slot)].target)
+    pub fn ledger<'a>(&'a self, lane: &'a Lane) -> Ledger<'a> {
+        Ledger { tenancies: &self.tenancies, first_view_word: lane.view_word(0), lane }
     }
 
     #[inline]
     pub fn has_room(&self) -> bool {
-        !self.free.is_empty()
+        self.free != 0
+    }
+
+    /// Where in the circle one gets by going `steps` on from `next`, for less than a whole turn.
+    #[inline]
+    fn position(&self, steps: usize) -> usize {
+        let position = self.next + steps;
+        position.checked_sub(self.circle.len()).unwrap_or(position)
+    }
+
+    /// The slots in flight, oldest first.
+    fn in_flight(&self) -> impl Iterator<Item = usize> {
+        (self.free..self.circle.len()).map(|steps| self.circle[self.position(steps)].into())
+    }
+
+    #[inline]
+    fn has_ended(&self, slot: usize, lane: &Lane) -> bool {
+        lane.is_over(self.tenancies[slot].end)
     }
 
     /// Looks for room without waiting.
@@ -126,151 +122,145 @@ impl Window {
     }
 
     /// Waits for room, unless `interrupted`.
-    pub fn make_room(&mut self, lane: &Lane, spin: Spin, interrupted: impl Fn() -> bool) -> bool {
+    pub fn make_room(&mut self, lane: &Lane, spin: Spin, interrupted: impl Fn() -> bool) {
         self.reap_and_grow(lane);
         self.wait_for_many(lane, spin);
         while !self.has_room() && !self.try_make_room(lane) && !interrupted() {
+            let any_ended = || self.in_flight().any(|slot| self.has_ended(slot, lane));
             lane.host_wait(lane.nothing(), spin, None, || {
-                let has_ended = |&slot: &u16| lane.is_over(self.end_of_slot(slot));
-                (!lane.is_inspected() && self.in_flight.iter().any(has_ended)) || interrupted()
+                (!lane.is_inspected() && any_ended()) || interrupted()
             });
         }
-        self.has_room()
     }
 
     /// Taking slots one by one as they come free would trade cache lines, or wake-ups, for each.
     fn wait_for_many(&mut self, lane: &Lane, spin: Spin) {
         let many = lane.slots.len() / 4;
-        if many < PREFETCH_DISTANCE || self.in_flight.len() + many / 2 <= lane.slots.len() {
+        if many < PREFETCH_DISTANCE || self.circle.len() < lane.slots.len() || self.free >= many / 2
+        {
             return;
         }
         if self.impatient_for > 0 {
             self.impatient_for -= 1;
             return;
         }
-        let enough = self.end_of_slot(self.in_flight[many]);
+        let enough = self.tenancies[usize::from(self.circle[self.position(many)])].end;
         lane.host_wait(enough, spin, Some(Instant::now() + PATIENCE), || lane.is_over(enough));
         self.reap_oldest(lane);
-        if self.free.len() < PREFETCH_DISTANCE {
+        if self.free < PREFETCH_DISTANCE {
             self.reap_all(lane);
         }
-        if self.free.len() < PREFETCH_DISTANCE {
+        if self.free < PREFETCH_DISTANCE {
             self.impatient_for = IMPATIENT_REFILLS;
         }
     }
 
     fn reap_and_grow(&mut self, lane: &Lane) {
         self.reap_oldest(lane);
-        if self.free.len() < self.tenancies.len() / 2 + 1 && self.tenancies.len() < lane.slots.len()
-        {
-            self.commit_more(lane);
+        let old = self.circle.len();
+        let new = (2 * old).max(FIRST_SLOTS).min(lane.slots.len());
+        if 2 * self.free > old || new == old {
+            return;
         }
+        // All the room is taken now, so that growing later does not allocate.
+        self.circle.reserve_exact(lane.slots.len() - old);
+        self.tenancies.reserve_exact(lane.slots.len() - old);
+        let unused =
+            |slot| Tenancy { ticket: Ticket::UNUSED, end: Wait::new(slot, lane.count(slot)) };
+        self.tenancies.extend((old as u32..new as u32).map(unused));
+        self.circle.splice(self.next..self.next, (old..new).map(|slot| slot as u16));
+        self.free += new - old;
+        lane.committed.fetch_max(new, Ordering::Relaxed);
     }
 
     /// Reaps up to the oldest task that has not ended.
     fn reap_oldest(&mut self, lane: &Lane) {
-        let has_ended = |slot: &&u16| lane.is_over(self.end_of_slot(**slot));
-        let ended = self.in_flight.iter().take_while(has_ended).count();
-        self.vacate_front(lane, ended);
+        let ended = self.in_flight().take_while(|&slot| self.has_ended(slot, lane)).count();
+        self.free_oldest(ended, lane);
     }
 
     /// Reaps every task that has ended, so that a slow one holds only its own slot.
     fn reap_all(&mut self, lane: &Lane) {
         // Gathers the unfinished at the back, in their order, which leaves the ended at the front.
-        let mut ended = self.in_flight.len();
-        for index in (0..ended).rev() {
-            if !lane.is_over(self.end_of_slot(self.in_flight[index])) {
-                ended -= 1;
-                self.in_flight.swap(index, ended);
+        let mut back = self.circle.len();
+        for steps in (self.free..back).rev() {
+            let from = self.position(steps);
+            if !self.has_ended(self.circle[from].into(), lane) {
+                back -= 1;
+                let to = self.position(back);
+                self.circle.swap(from, to);
             }
         }
-        self.vacate_front(lane, ended);
+        self.free_oldest(back - self.free, lane);
     }
 
-    fn vacate_front(&mut self, lane: &Lane, ended: usize) {
-        if ended == 0 || !lane.may_reuse_slots() {
+    fn free_oldest(&mut self, count: usize, lane: &Lane) {
+        if count == 0 || !lane.may_reuse_slots() {
             return;
         }
-        for slot in self.in_flight.drain(..ended) {
-            let tenancy = &mut self.tenancies[usize::from(slot)];
-            tenancy.ticket = VACANT;
-            if std::mem::take(&mut tenancy.has_extras) {
-                let Extras { block, group } = std::mem::take(&mut self.extras[usize::from(slot)]);
-                block.into_iter().for_each(|block| self.blocks.put(block));
-                self.spare_groups.extend(group);
+        if self.extras.are_in_use() {
+            for steps in self.free..self.free + count {
+                self.extras.recycle(self.circle[self.position(steps)].into());
             }
-            self.free.push_back(slot);
         }
+        self.free += count;
     }
 
     /// Whether every task has ended and nobody is looking at their records.
     pub fn is_drained(&mut self, lane: &Lane) -> bool {
         self.reap_oldest(lane);
-        self.in_flight.is_empty()
+        self.free == self.circle.len()
     }
 
     /// A group to fill in. It may still hold an earlier one's members.
     pub fn spare_group(&mut self) -> Arc<Group> {
-        self.spare_groups.pop().unwrap_or_default()
+        self.extras.spare_group()
     }
 
     /// The ticket of the task that will be published next. There must be room.
     #[inline]
     pub fn next_ticket(&self) -> Ticket {
-        Ticket(1 << 63 | self.submitted << 16 | u64::from(self.free[0]))
+        Ticket(1 << 63 | self.submitted << 16 | u64::from(self.circle[self.next]))
     }
 
     /// Keeps `group` until the task that will be published next has been reaped.
     pub fn keep_group(&mut self, group: Arc<Group>) {
-        self.next_extras().group = Some(group);
+        self.extras.keep_group(self.next_ticket().slot(), group);
     }
 
-    fn next_extras(&mut self) -> &mut Extras {
-        let slot = usize::from(self.free[0]);
-        self.tenancies[slot].has_extras = true;
-        &mut self.extras[slot]
-    }
-
-    /// Writes the next task's record and returns the claim on it. There must be room.
+    /// Writes the next task's record and returns the claim on it.
     ///
     /// # Safety
     ///
-    /// `lane` is this window's. The waits make each access sound, and the run, the tensors and
-    /// whatever the payload points at stay until the task has ended.
-    #[inline]
+    /// There is room, and `lane` is this window's. The waits make each access sound, and the run,
+    /// the tensors and whatever the payload points at stay until the task has ended.
+    #[inline(always)]
     pub unsafe fn publish<'l, P: Payload>(
         &mut self,
         lane: &'l Lane,
         summary: Summary<'_>,
-        args: &[RawArg],
-        waits: &[Wait],
-        payload: P,
+        (args, waits, payload): (&[RawArg], &[Wait], P),
     ) -> Task<'l> {
         if self.submitted % STRIKE_OUT_PERIOD == STRIKE_OUT_PERIOD - 1 {
             self.strike_out_stale_waits(lane);
         }
+        let (ticket, number, slots) = (self.next_ticket(), self.submitted, &*lane.slots);
         let bytes = body_bytes::<P>(args, waits);
-        let block = (bytes > INLINE_BYTES).then(|| {
-            let block = self.blocks.take(bytes);
-            self.next_extras().block.insert(block).start()
-        });
-        let ticket = self.next_ticket();
-        let slot = ticket.slot();
-        self.free.pop_front();
-        self.in_flight.push_back(slot);
-        if let Some(&ahead) = self.free.get(PREFETCH_DISTANCE) {
+        if self.free > PREFETCH_DISTANCE {
             // The next tasks are likely to be about the size of this one.
-            lane.slots[usize::from(ahead)].prefetch(bytes, prefetch::for_writing);
+            let ahead = self.circle[self.position(PREFETCH_DISTANCE)];
+            slots[usize::from(ahead)].prefetch(bytes, prefetch::for_writing);
         }
-        let tenancy = &mut self.tenancies[usize::from(slot)];
-        (tenancy.ticket, tenancy.target) = (ticket, tenancy.target.next());
-        let place = (self.submitted, tenancy.target);
-        self.submitted += 1;
+        let block = (bytes > INLINE_BYTES).then(|| self.extras.block(ticket.slot(), bytes));
+        (self.next, self.free, self.submitted) = (self.position(1), self.free - 1, number + 1);
+        let tenancy = &mut self.tenancies[ticket.slot()];
+        let target = tenancy.end.target().next();
+        *tenancy = Tenancy { ticket, end: Wait::new(ticket.slot() as u32, target) };
         // SAFETY: a free slot and a pooled block are the stream's alone, and the block is kept
         // until the slot is reaped. The rest is the caller's promise.
         unsafe {
-            lane.slots[usize::from(slot)].write(place, summary, (args, waits, payload), block);
-            Task::in_slot(lane, slot)
+            slots[ticket.slot()].write((number, target), summary, (args, waits, payload), block);
+            Task::in_slot(lane, ticket.slot() as u16)
         }
     }
 
@@ -278,11 +268,11 @@ impl Window {
     /// Striking out its waits that are over keeps those counts from wrapping past their targets.
     #[cold]
     fn strike_out_stale_waits(&self, lane: &Lane) {
-        for &slot in &self.in_flight {
+        for slot in self.in_flight() {
             // SAFETY: the record is published, and only this thread overwrites it.
-            for wait in unsafe { lane.slots[usize::from(slot)].record() }.waits() {
+            for wait in unsafe { lane.slots[slot].record() }.waits() {
                 if lane.is_over(Wait(wait.load(Ordering::Relaxed))) {
-                    // Pairs with the loads in `Task::resolve`, passing on what `is_over` acquired.
+                    // Pairs with the load in `Task::wait`, passing on what `is_over` acquired.
                     wait.store(lane.nothing().0, Ordering::Release);
                 }
             }

@@ -13,10 +13,10 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Access {
-    Read,
     ReadUnguarded,
     ReadFrozen,
     Untracked,
+    Read,
     Write,
     ReadWrite,
     Shared,
@@ -58,9 +58,23 @@ pub struct RawArg {
 impl RawArg {
     pub(crate) const NO_WORD: u32 = u32::MAX;
 
-    /// Refuses argument number `arg` if it is flawed, or is neither `stream`'s nor `frozen`'s.
+    /// Whether it is a sound view that later writers wait for.
     #[inline]
-    pub(crate) fn check(&self, arg: usize, stream: &Arc<Owner>, frozen: &Arc<Owner>) -> Result<()> {
+    pub(crate) fn is_guarded(&self) -> bool {
+        self.flaw == Flaw::None && (self.access == Access::Read || self.access.writes())
+    }
+
+    /// Whether it is a sound view of a frozen tensor that the stream may use.
+    #[inline]
+    pub(crate) fn is_frozen_of(&self, owners: Owners<'_>) -> bool {
+        self.access == Access::ReadFrozen
+            && self.flaw == Flaw::None
+            && Arc::ptr_eq(&self.region.storage().owner, owners.frozen)
+    }
+
+    /// Refuses argument number `arg` if it is flawed or foreign.
+    #[inline]
+    pub(crate) fn check(&self, arg: usize, Owners { stream, frozen }: Owners<'_>) -> Result<()> {
         if self.flaw != Flaw::None {
             return Err(self.flaw.error(arg, self.region));
         }
@@ -70,6 +84,13 @@ impl RawArg {
         }
         Ok(())
     }
+}
+
+/// Whose tensors a stream may use.
+#[derive(Clone, Copy)]
+pub struct Owners<'a> {
+    pub stream: &'a Arc<Owner>,
+    pub frozen: &'a Arc<Owner>,
 }
 
 /// Markers for what an [`Arg`] lends to its kernel.

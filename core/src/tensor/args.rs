@@ -28,6 +28,9 @@ mod sealed {
 
 /// What is left of [`Args`] once the borrows of the handles have ended.
 pub trait Bind: Copy + Send + 'static {
+    /// Whether any of the arguments can be a `shared` access.
+    const MAY_SHARE: bool;
+
     type Data<'k>;
 
     /// Takes this binder's arguments off the front of `raw`.
@@ -40,6 +43,8 @@ pub trait Bind: Copy + Send + 'static {
 
 /// Turns one argument into a reference.
 pub trait Lend: 'static {
+    const MAY_SHARE: bool = false;
+
     type Data<'k>;
 
     /// # Safety
@@ -69,6 +74,7 @@ impl<T: Element, F: Form> Lend for (T, F, lends::Mut) {
 }
 
 impl<T: Element, F: Form> Lend for (T, F, lends::Cells) {
+    const MAY_SHARE: bool = true;
     type Data<'k> = F::Ref<'k, Shared<T>>;
 
     #[inline]
@@ -79,6 +85,7 @@ impl<T: Element, F: Form> Lend for (T, F, lends::Cells) {
 }
 
 impl<T: Element, F: Form> Lend for (T, F, lends::Operand) {
+    const MAY_SHARE: bool = true;
     type Data<'k> = Operand<'k, T>;
 
     unsafe fn lend<'k>(RawArg { region, access, .. }: &RawArg) -> Self::Data<'k> {
@@ -100,6 +107,7 @@ impl<K> Clone for One<K> {
 impl<K> Copy for One<K> {}
 
 impl<K: Lend> Bind for One<K> {
+    const MAY_SHARE: bool = K::MAY_SHARE;
     type Data<'k> = K::Data<'k>;
 
     #[inline]
@@ -136,6 +144,7 @@ impl<A: Args, const N: usize> Args for [A; N] {
 }
 
 impl<B: Bind, const N: usize> Bind for [B; N] {
+    const MAY_SHARE: bool = B::MAY_SHARE;
     type Data<'k> = [B::Data<'k>; N];
 
     #[inline]
@@ -172,6 +181,7 @@ impl<'k, B: Bind> Iterator for List<'k, B> {
 impl<B: Bind> ExactSizeIterator for List<'_, B> {}
 
 impl<B: Bind> Bind for Many<B> {
+    const MAY_SHARE: bool = B::MAY_SHARE;
     type Data<'k> = List<'k, B>;
 
     unsafe fn bind<'k>(self, raw: &mut &'k [RawArg]) -> Self::Data<'k> {
@@ -221,6 +231,7 @@ macro_rules! tuples {
 
         #[allow(non_snake_case, unused_variables, clippy::unused_unit, reason = "one body for every length")]
         impl<$($part: Bind),*> Bind for ($($part,)*) {
+            const MAY_SHARE: bool = false $(|| $part::MAY_SHARE)*;
             type Data<'k> = ($($part::Data<'k>,)*);
 
             #[inline]

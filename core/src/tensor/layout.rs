@@ -1,4 +1,5 @@
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU32;
 
 use arrayvec::ArrayVec;
 use doorbell_hal::{Axis, MAX_AXES};
@@ -69,10 +70,12 @@ impl Shape {
 pub struct Layout {
     storage: NonNull<Storage>,
     base: NonNull<u8>,
+    /// Where the owning stream's tensor map last put the view of all of it.
+    pub whole_entry: AtomicU32,
     pub shape: Shape,
 }
 
-// SAFETY: a layout never changes, and its pointers lead only to a `Storage`, which is `Sync`, and
+// SAFETY: a layout's pointers never change, and lead only to a `Storage`, which is `Sync`, and
 // to elements, whose accesses the runtime orders.
 unsafe impl Send for Layout {}
 // SAFETY: as for `Send`.
@@ -83,7 +86,7 @@ impl Layout {
     ///
     /// The layout is placed inside `storage`, whose elements start at `base`.
     pub(super) unsafe fn new(storage: NonNull<Storage>, base: NonNull<u8>, shape: Shape) -> Self {
-        Self { storage, base, shape }
+        Self { storage, base, whole_entry: AtomicU32::new(u32::MAX), shape }
     }
 
     #[inline]

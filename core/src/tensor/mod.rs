@@ -11,7 +11,7 @@ mod spoil;
 mod storage;
 mod view;
 
-pub use access::{Access, Arg, RawArg, lends};
+pub use access::{Access, Arg, Owners, RawArg, lends};
 pub use args::{Args, Bind, Data, List};
 pub use handle::{Event, Frozen, Mutability, Mutable, ReadOnly, Tensor};
 pub use heap::Heap;

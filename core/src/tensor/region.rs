@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU32;
 
 use doorbell_hal::{Axis, Element, Geometry, MAX_AXES};
 
@@ -28,6 +29,9 @@ unsafe impl Send for Region {}
 unsafe impl Sync for Region {}
 
 impl Region {
+    /// Equal to no region of any tensor, and never looked into.
+    pub(crate) const NOWHERE: Self = Self { layout: NonNull::dangling(), first: 0, end: 0 };
+
     /// The box whose corners are the first and last of `offsets`.
     #[inline]
     pub(super) fn new(layout: &Layout, offsets: Range<usize>) -> Self {
@@ -54,6 +58,11 @@ impl Region {
     #[inline]
     pub(crate) fn shape(&self) -> &Shape {
         &self.layout().shape
+    }
+
+    #[inline]
+    pub(crate) fn whole_entry(&self) -> &AtomicU32 {
+        &self.layout().whole_entry
     }
 
     /// From the first element to just past the last, gaps included.

@@ -1,0 +1,66 @@
+use crate::sync::Queue;
+use crate::task::{Lanes, Task, TaskId};
+
+/// How many tasks one look at a queue counts.
+const BATCH: u64 = 128;
+/// How far ahead records are fetched.
+const PREFETCH_DISTANCE: u64 = 8;
+
+/// One thread's way of taking tasks from a queue: in batches, fetching their records ahead.
+///
+/// Reading the end of a queue takes its cache line from the submitter that is writing there, so a
+/// feed reads it once for each batch. Tasks are still taken one at a time, and others may take them.
+pub struct Feed<'b> {
+    queue: &'b Queue,
+    lanes: &'b Lanes,
+    /// How many of the tasks that the last look counted are left, unless others have taken them.
+    left: u64,
+    /// Whether that look found some tasks and the end of the queue behind them.
+    saw_end: bool,
+}
+
+impl<'b> Feed<'b> {
+    pub(super) fn new(queue: &'b Queue, lanes: &'b Lanes) -> Self {
+        Self { queue, lanes, left: 0, saw_end: false }
+    }
+
+    #[inline]
+    pub fn take(&mut self) -> Option<Task<'b>> {
+        if self.left == 0 {
+            if self.queue.is_empty() {
+                return None;
+            }
+            self.look();
+        }
+        let Some(id) = self.queue.pop(self.lanes) else {
+            self.left = 0;
+            return None;
+        };
+        if self.left > PREFETCH_DISTANCE {
+            self.prefetch(PREFETCH_DISTANCE - 1);
+        }
+        self.left -= 1;
+        // SAFETY: the board's queues hold claims, and this one went to us alone.
+        Some(unsafe { Task::claim(self.lanes, TaskId::from_bits(id)) })
+    }
+
+    /// Whether the next take would read the end of the queue again. True once for each batch.
+    #[inline]
+    pub fn has_caught_up(&mut self) -> bool {
+        self.left == 0 && std::mem::take(&mut self.saw_end)
+    }
+
+    #[inline(never)]
+    fn look(&mut self) {
+        self.left = self.queue.len_up_to(BATCH).max(1);
+        self.saw_end = self.left < BATCH;
+        (0..self.left.min(PREFETCH_DISTANCE)).for_each(|distance| self.prefetch(distance));
+    }
+
+    #[inline]
+    fn prefetch(&self, distance: u64) {
+        if let Some(id) = self.queue.peek(distance) {
+            self.lanes.prefetch(TaskId::from_bits(id));
+        }
+    }
+}
