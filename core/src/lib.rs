@@ -46,6 +46,9 @@ mod submit;
 
 mod runtime;
 
+#[cfg(doctest)]
+mod compile_fail;
+
 pub use doorbell_hal as hal;
 pub use doorbell_hal::sync::{BarrierBroken, Member};
 pub use doorbell_hal::user_code::{KernelError, KernelResult};

@@ -10,7 +10,7 @@ use crate::execute::{Attachment, Engine, run_cpu_worker, run_proxy};
 use crate::ready::{Board, Crew};
 use crate::schedule::{OnReport, Scheduler, Watchdog};
 use crate::submit::Hub;
-use crate::sync::{Spin, lock};
+use crate::sync::lock;
 use crate::task::{Lanes, Lifecycle, MAX_WINDOW, TaskId};
 use crate::tensor::Store;
 use crate::{Error, Report, Result, Runtime};
@@ -81,7 +81,9 @@ impl Builder {
         Self { pin: Some(pin), ..self }
     }
 
-    /// How long a waiting thread with a core of its own polls before it parks. By default 50 µs.
+    /// How long a waiting thread polls before it parks. By default 50 µs.
+    ///
+    /// It yields between polls after the first 6 µs, or from the start if it shares its core.
     pub fn spin(self, spin: Duration) -> Self {
         Self { spin, ..self }
     }
@@ -143,7 +145,7 @@ impl Builder {
             scheduler: Scheduler::new(cpus + queues),
             board,
         };
-        let seating = Seating::new(cores, cpus + queues + proxies, self.pin, Spin(self.spin));
+        let seating = Seating::new(cores, cpus + queues + proxies, self.pin, self.spin);
         let hub = Arc::new(Hub::new(engine, seating.caller_spin()));
         // From here on, dropping the runtime on an error stops whatever has been started.
         let runtime = Runtime { hub, threads: Default::default() };

@@ -1,6 +1,7 @@
-//! Which core each thread gets, and whether it may spin there.
+//! Which core each thread gets, and whether it must yield it while it polls.
 
 use std::num::NonZero;
+use std::time::Duration;
 
 use core_affinity::CoreId;
 use doorbell_hal::Seat;
@@ -9,6 +10,9 @@ use crate::sync::Spin;
 
 /// The size of the C library's CPU set, which is what pinning can name.
 const MAX_CORES: usize = 1024;
+
+/// Even a thread with a core of its own soon yields: the submitter or another runtime may be there.
+const KEEPS_CORE: Duration = Duration::from_micros(6);
 
 /// The processor time that a runtime has.
 pub struct Cores {
@@ -50,11 +54,11 @@ pub struct Seating {
     cores: Cores,
     threads: usize,
     pin: bool,
-    spin: Spin,
+    spin: Duration,
 }
 
 impl Seating {
-    pub fn new(cores: Cores, threads: usize, pin: Option<bool>, spin: Spin) -> Self {
+    pub fn new(cores: Cores, threads: usize, pin: Option<bool>, spin: Duration) -> Self {
         // Under a quota the cores are shared with neighbours, and a pinned thread could not dodge them.
         let pin = pin.unwrap_or(cores.quota >= cores.ids.len()) && !cores.ids.is_empty();
         Self { cores, threads, pin, spin }
@@ -66,7 +70,7 @@ impl Seating {
         let has_own_core = self.pin && index + 1 < count && index + count >= self.threads;
         Seat {
             core: self.pin.then(|| cores[cores.len() - 1 - index % cores.len()]),
-            spin: if has_own_core { self.spin } else { self.caller_spin() },
+            spin: if has_own_core { self.spin(true) } else { self.caller_spin() },
         }
     }
 
@@ -75,26 +79,28 @@ impl Seating {
     }
 
     pub fn caller_spin(&self) -> Spin {
-        if self.threads < self.cores.count() { self.spin } else { Spin::NEVER }
+        self.spin(self.threads < self.cores.count())
+    }
+
+    fn spin(&self, has_own_core: bool) -> Spin {
+        Spin { time: self.spin, keeps_core: if has_own_core { KEEPS_CORE } else { Duration::ZERO } }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
-    /// Each thread's core and whether it spins.
+    /// Each thread's core and whether it keeps it while it polls.
     fn seats(quota: usize, threads: usize) -> Vec<(Option<usize>, bool)> {
         let cores = Cores { ids: vec![4, 5, 6], quota };
-        let seating = Seating::new(cores, threads, None, Spin(Duration::from_micros(1)));
+        let seating = Seating::new(cores, threads, None, Duration::from_micros(1));
         let seats = (0..threads).map(|index| seating.thread(index));
-        seats.map(|seat| (seat.core, seat.spin != Spin::NEVER)).collect()
+        seats.map(|seat| (seat.core, !seat.spin.keeps_core.is_zero())).collect()
     }
 
     #[test]
-    fn only_a_thread_with_a_core_of_its_own_spins() {
+    fn only_a_thread_with_a_core_of_its_own_spins_without_yielding() {
         assert_eq!(seats(usize::MAX, 2), [(Some(6), true), (Some(5), true)]);
         assert_eq!(seats(usize::MAX, 3), [(Some(6), true), (Some(5), true), (Some(4), false)]);
         assert_eq!(

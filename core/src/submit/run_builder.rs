@@ -169,3 +169,35 @@ impl fmt::Debug for RunBuilder<'_> {
         f.debug_struct("RunBuilder").field("tasks", &self.tasks).finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use crate::Runtime;
+
+    #[test]
+    fn a_submit_waits_only_for_the_views_in_its_way_however_many_read_them() {
+        let runtime = Runtime::builder().cpu_workers(1).window(4096).build().unwrap();
+        let mut stream = runtime.stream().unwrap();
+        let m = stream.zeros::<u8>([1000, 1000]).unwrap();
+        let (_release, held) = mpsc::channel::<()>();
+        let submitted = stream.run(|run| {
+            run.task(()).spawn(move |()| _ = held.recv())?;
+            let mut waits_of = |arg| {
+                run.task(arg).spawn(|_| {}).unwrap();
+                run.state.borrow().waits.len()
+            };
+            let column = |at| m.columns(at..=at);
+            assert!((0..1000).all(|at| waits_of(column(at).write().erase()) == 0));
+            assert!((0..1000).all(|_| waits_of(column(7).read().erase()) == 1));
+            assert_eq!(waits_of(column(7).write().erase()), 2);
+            assert_eq!(waits_of(m.slice([3..9, 500..503]).read().erase()), 3);
+            // A write stands in for all that it covers.
+            assert!(waits_of(m.write().erase()) > 1000);
+            assert_eq!(waits_of(m.write().erase()), 1);
+            Ok(())
+        });
+        submitted.unwrap();
+    }
+}

@@ -2,6 +2,7 @@
 
 mod alarm;
 mod arena;
+mod inspectors;
 pub mod prefetch;
 mod queue;
 mod ring;
@@ -12,6 +13,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use alarm::Alarm;
 pub use arena::Arena;
 pub use doorbell_hal::sync::{Signal, Spin, shim};
+pub use inspectors::Inspectors;
 pub use queue::{Links, NO_LINK, Queue};
 pub use token::Token;
 

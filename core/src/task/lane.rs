@@ -2,17 +2,10 @@
 //!
 //! A lane outlives its stream and is reused by later ones. Its memory stays mapped, with the same
 //! types, until the runtime goes, so a word or a link may be read at any time, however stale.
-//!
-//! A *record* may be read from outside only during an inspection:
-//!
-//! | Inspector | Stream |
-//! | --- | --- |
-//! | count itself in | see that a task has ended |
-//! | fence | fence |
-//! | read the records of tasks that have not ended | reuse its slot if nobody is counted in |
+//! A *record* may be read from outside only during an inspection.
 
 use std::io;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering, fence};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_utils::CachePadded;
@@ -21,7 +14,7 @@ use super::record::Slot;
 use super::word::Word;
 use super::{Count, Record, TaskId};
 use crate::TaskName;
-use crate::sync::{Arena, Links, Signal, Spin, prefetch};
+use crate::sync::{Arena, Inspectors, Links, Signal, Spin, prefetch};
 
 /// The most streams that one runtime has at a time.
 pub const MAX_STREAMS: usize = 4096;
@@ -108,7 +101,7 @@ pub struct Lane {
     pub(super) slots: Arena<Slot>,
     /// How many slots have ever been used.
     pub(super) committed: AtomicUsize,
-    inspectors: AtomicU32,
+    pub(super) inspectors: Inspectors,
     /// Where the stream parks, and the [`Wait`] that is worth waking it for.
     host: CachePadded<(Signal, AtomicU64)>,
     /// Where threads wait for this lane's runs.
@@ -203,29 +196,15 @@ impl Lane {
     ///
     /// The tensors that a record names may be gone, and its closure may be running.
     pub fn inspect(&self, mut visit: impl FnMut(Inspected<'_>)) {
-        self.inspectors.fetch_add(1, Ordering::Relaxed);
-        // Pairs with the fence in `may_reuse_slots`.
-        fence(Ordering::SeqCst);
-        for (end, progress) in self.unfinished() {
-            // SAFETY: `target` published the record, and its task ends after our fence, so the
-            // stream will see us and leave the slot alone.
-            let record = unsafe { self.slots[end.word() as usize].record() };
-            visit(Inspected { end, progress, record });
-        }
-        // Pairs with the load in `is_inspected`.
-        self.inspectors.fetch_sub(1, Ordering::Release);
+        self.inspectors.inspect(|| {
+            for (end, progress) in self.unfinished() {
+                // SAFETY: `target` published the record, and its task had not ended when the
+                // inspection began, so the stream leaves the slot alone.
+                let record = unsafe { self.slots[end.word() as usize].record() };
+                visit(Inspected { end, progress, record });
+            }
+        });
         self.interrupt_host();
-    }
-
-    /// Whether the slots of the tasks seen to have ended before this call may be overwritten.
-    pub(super) fn may_reuse_slots(&self) -> bool {
-        // Pairs with the fence in `inspect`.
-        fence(Ordering::SeqCst);
-        !self.is_inspected()
-    }
-
-    pub(super) fn is_inspected(&self) -> bool {
-        self.inspectors.load(Ordering::Acquire) != 0
     }
 }
 

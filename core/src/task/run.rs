@@ -203,11 +203,9 @@ impl<'l> Tally<'l> {
     /// Whether there is a tally, for a run that is still being built.
     #[inline]
     pub fn is_run_open(&self) -> bool {
+        let Some((_, run)) = self.pending.filter(|_| self.tasks != 0) else { return false };
         // SAFETY: as in `flush`.
-        let is_open = |(_, run): (_, NonNull<RunState>)| {
-            unsafe { run.as_ref() }.word.load(Ordering::Relaxed) & CLOSED == 0
-        };
-        self.tasks != 0 && self.pending.is_some_and(is_open)
+        unsafe { run.as_ref() }.word.load(Ordering::Relaxed) & CLOSED == 0
     }
 
     /// Subtracts the tally.

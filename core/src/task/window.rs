@@ -128,7 +128,7 @@ impl Window {
         while !self.has_room() && !self.try_make_room(lane) && !interrupted() {
             let any_ended = || self.in_flight().any(|slot| self.has_ended(slot, lane));
             lane.host_wait(lane.nothing(), spin, None, || {
-                (!lane.is_inspected() && any_ended()) || interrupted()
+                (!lane.inspectors.are_present() && any_ended()) || interrupted()
             });
         }
     }
@@ -195,7 +195,7 @@ impl Window {
     }
 
     fn free_oldest(&mut self, count: usize, lane: &Lane) {
-        if count == 0 || !lane.may_reuse_slots() {
+        if count == 0 || !lane.inspectors.allow_reuse() {
             return;
         }
         if self.extras.are_in_use() {

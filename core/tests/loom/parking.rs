@@ -1,0 +1,119 @@
+//! A lost wake-up shows as a deadlock, which loom reports.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::sleepers::Sleepers;
+use crate::sync::alarm::Alarm;
+use crate::sync::shim::{AtomicBool, AtomicU32, Ordering, fence_after_rmw};
+use crate::sync::{Signal, Spin};
+use crate::{model, spawn};
+
+fn wakes_two_sleepers(announce: fn(&Signal, &AtomicBool)) {
+    model(move || {
+        let shared = Rc::new((Signal::default(), AtomicBool::new(false)));
+        let sleep = |(signal, flag): &(Signal, AtomicBool)| {
+            signal.wait(Spin::NEVER, || flag.load(Ordering::Relaxed))
+        };
+        let sleepers = [(); 2].map(|()| spawn(&shared, sleep));
+        announce(&shared.0, &shared.1);
+        sleepers.into_iter().for_each(|it| it.join().unwrap());
+    });
+}
+
+#[test]
+fn a_signal_wakes_its_sleepers_after_a_store() {
+    wakes_two_sleepers(|signal, flag| {
+        flag.store(true, Ordering::Relaxed);
+        signal.notify();
+    });
+}
+
+#[test]
+fn a_signal_wakes_its_sleepers_after_a_read_modify_write() {
+    wakes_two_sleepers(|signal, flag| {
+        flag.swap(true, Ordering::Relaxed);
+        signal.notify_after_rmw();
+    });
+}
+
+struct Pool {
+    sleepers: Sleepers,
+    bells: [Signal; 2],
+    tasks: AtomicU32,
+}
+
+impl Pool {
+    fn new() -> Rc<Self> {
+        Rc::new(Self {
+            sleepers: Sleepers::new(2),
+            bells: Default::default(),
+            tasks: AtomicU32::new(0),
+        })
+    }
+
+    fn has_tasks(&self) -> bool {
+        self.tasks.load(Ordering::Relaxed) > 0
+    }
+
+    fn ring(&self, worker: Option<usize>) {
+        worker.into_iter().for_each(|worker| self.bells[worker].notify_after_rmw());
+    }
+
+    fn add_task(&self) {
+        self.tasks.fetch_add(1, Ordering::Relaxed);
+        fence_after_rmw();
+        self.ring(self.sleepers.choose());
+    }
+
+    fn wait_for_task(&self, worker: usize) {
+        self.sleepers.start_searching();
+        while !self.has_tasks() {
+            self.sleepers.sleep(worker, &self.bells[worker], || self.has_tasks());
+        }
+    }
+}
+
+#[test]
+fn a_task_that_arrives_as_the_last_worker_parks_is_found() {
+    model(|| {
+        let pool = Pool::new();
+        let worker = spawn(&pool, |pool| pool.wait_for_task(0));
+        pool.add_task();
+        worker.join().unwrap();
+    });
+}
+
+#[test]
+fn a_searcher_that_turns_to_other_work_wakes_a_sleeper_in_its_place() {
+    model(|| {
+        let pool = Pool::new();
+        pool.sleepers.start_searching();
+        let sleeper = spawn(&pool, |pool| pool.wait_for_task(0));
+        let searcher =
+            spawn(&pool, |pool| pool.ring(pool.sleepers.stop_searching(|| pool.has_tasks())));
+        pool.add_task();
+        sleeper.join().unwrap();
+        searcher.join().unwrap();
+    });
+}
+
+#[test]
+fn the_alarm_does_not_go_dormant_on_new_work() {
+    model(|| {
+        let shared = Rc::new((Alarm::default(), AtomicBool::new(false)));
+        shared.0.note_activity();
+        let keeper = spawn(&shared, |(alarm, work)| {
+            let mut is_busy = false;
+            while !is_busy {
+                alarm.sleep(Duration::MAX, || {
+                    is_busy = work.load(Ordering::Relaxed);
+                    is_busy
+                });
+            }
+        });
+        shared.1.swap(true, Ordering::Relaxed);
+        shared.0.note_activity();
+        keeper.join().unwrap();
+    });
+}
