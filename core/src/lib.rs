@@ -66,3 +66,11 @@ pub use tensor::{
     Arg, Args, Contiguous, Data, Event, Form, Frozen, List, Mutability, Mutable, ReadOnly, Strided,
     Tensor, View, lends,
 };
+
+/// Runs the examples in the README and the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/dependencies.md")]
+#[doc = include_str!("../../docs/groups.md")]
+#[doc = include_str!("../../docs/devices.md")]
+mod manual {}
