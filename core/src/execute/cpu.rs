@@ -160,7 +160,7 @@ impl<'e> CpuWorker<'e> {
             return !station.gate().is_open();
         }
         if !std::mem::replace(&mut self.is_searching, true) {
-            board.sleepers.start_searching();
+            board.sleepers.start_searching(station.worker.into());
         }
         let has_news = || {
             !station.post.inbox.is_empty()
@@ -169,8 +169,7 @@ impl<'e> CpuWorker<'e> {
                 || lifecycle.has_reached(Phase::Sealed)
         };
         if !self.spin.until(has_news) {
-            let worker = station.worker.into();
-            board.sleepers.sleep(worker, board.bell(worker), has_news);
+            board.sleepers.sleep(station.worker.into(), board, has_news);
         }
         true
     }
@@ -178,11 +177,9 @@ impl<'e> CpuWorker<'e> {
     #[inline]
     fn stop_searching(&mut self) {
         let board = &self.engine.board;
-        if std::mem::take(&mut self.is_searching)
-            && let Some(sleeper) =
-                board.sleepers.stop_searching(|| board.has_any(self.station.pool))
-        {
-            board.bell(sleeper).notify_after_rmw();
+        if std::mem::take(&mut self.is_searching) {
+            let Station { worker, pool, .. } = self.station;
+            board.sleepers.stop_searching(worker.into(), board, || board.has_any(pool));
         }
     }
 }

@@ -25,6 +25,7 @@ impl Keeper {
             Finisher::new(engine).want_step();
             if last_look.elapsed() >= tick {
                 last_look = Instant::now();
+                board.relieve_searchers();
                 engine.sweep();
                 watchdog.look(board, lanes);
             }

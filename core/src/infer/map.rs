@@ -17,12 +17,13 @@ use super::alias::check_aliases;
 use super::entry::{EntryId, NO_ENTRY, Side};
 use super::index::{Arenas, Index};
 use super::table::Table;
+use crate::sync::shim::CHAOS;
 use crate::task::{Lane, Ledger, MAX_VIEWS, Ticket, Wait};
 use crate::tensor::{Access, Owners, RawArg, Region, Storage};
 use crate::{Error, Result};
 
 /// Idle entries are kept, for views that come round again, until there are this many.
-const FIRST_CAPACITY: usize = 4096;
+const FIRST_CAPACITY: usize = if CHAOS { 8 } else { 4096 };
 /// How many entries are looked at for eviction before one more is let in.
 const EVICTION_STEPS: usize = 4;
 

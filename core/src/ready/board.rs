@@ -12,13 +12,13 @@ use doorbell_hal::{DeviceId, Memory};
 
 use super::Feed;
 use super::gate::Gate;
-use super::sleepers::Sleepers;
-use crate::sync::shim::fence_after_rmw;
+use super::sleepers::{Bells, Sleepers};
+use crate::sync::shim::{CHAOS, fence_after_rmw};
 use crate::sync::{Queue, Signal};
 use crate::task::{Lanes, Route, Task, TaskId};
 
 /// Beyond this a bigger ring costs more in cache than the overflow costs in time.
-const MAX_RING: usize = 4096;
+const MAX_RING: usize = if CHAOS { 8 } else { 4096 };
 
 /// What other threads see of one worker.
 pub struct Post {
@@ -82,7 +82,7 @@ impl Board {
             for bell in bells {
                 let stealer = deques.push_mut(Worker::new_fifo()).stealer();
                 let (gate, inbox) =
-                    (CachePadded::default(), Queue::new(window.clamp(64, MAX_RING)));
+                    (CachePadded::default(), Queue::new(window.max(64).min(MAX_RING)));
                 posts.push(Post { gate, inbox, pool: pools.len() as u8, bell, stealer });
             }
             let (queue, workers) = (Queue::new(MAX_RING), first..posts.len());
@@ -145,9 +145,7 @@ impl Board {
         let pool = &self.pools[usize::from(pool)];
         if pool.device.is_some() {
             pool.workers.clone().for_each(|worker| self.bell(worker).notify_fenced());
-        } else if let Some(sleeper) = self.sleepers.choose() {
-            self.bell(sleeper).notify_after_rmw();
-        } else {
+        } else if !self.sleepers.wake_one(self) {
             self.helpers.notify_fenced();
         }
     }
@@ -174,8 +172,20 @@ impl Board {
             || self.posts[pool.workers.clone()].iter().any(|post| !post.stealer.is_empty())
     }
 
+    /// See [`Sleepers::relieve_searchers`].
+    pub fn relieve_searchers(&self) {
+        self.sleepers.relieve_searchers(self, || self.has_any(&self.pools[0]));
+    }
+
     /// Wakes every worker.
     pub fn ring_all(&self) {
         (0..self.posts.len()).for_each(|worker| self.bell(worker).notify());
+    }
+}
+
+impl Bells for Board {
+    #[inline]
+    fn bell(&self, worker: usize) -> &Signal {
+        self.bell(worker)
     }
 }

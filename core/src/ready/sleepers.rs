@@ -1,79 +1,126 @@
 //! Waking just enough CPU workers for tasks that any of them may run.
 //!
 //! A worker with nothing to do is first *searching*, then *asleep*. A producer wakes a sleeper only
-//! if nobody is searching, so a searcher answers for every task that arrives while it is counted:
+//! if nobody is searching, so a searcher answers for every task that arrives while it is listed:
 //!
-//! - before it sleeps it lists itself, stops counting, fences and looks once more;
-//! - when it stops to do something else, and was the last, it fences and, if tasks remain, wakes a
-//!   sleeper in its place.
+//! - before it sleeps it changes lists, fences and looks once more;
+//! - when it stops to do something else, it fences and, if tasks remain, acts as a producer.
 //!
-//! The producer fences between adding a task and reading the two words. If its fence comes first,
-//! that last look finds the task; if not, it sees that the searcher has gone.
+//! The producer fences between adding a task and reading the lists. If its fence comes first, that
+//! last look finds the task; if not, it sees that the searcher has gone.
+//!
+//! Only a worker takes itself off the sleepers' list, so a waker that stalls hides no sleeper from
+//! the others. A searcher that stalls can be [relieved](Sleepers::relieve_searchers).
 
 use crossbeam_utils::CachePadded;
 
 use crate::sync::Signal;
-use crate::sync::shim::{AtomicU32, AtomicU64, Ordering, fence_after_rmw};
+use crate::sync::shim::{AtomicU64, Ordering, fence_after_rmw};
+
+/// A bit for each worker.
+struct List(Box<[CachePadded<AtomicU64>]>);
+
+impl List {
+    fn new(workers: usize) -> Self {
+        Self((0..workers.div_ceil(64)).map(|_| CachePadded::default()).collect())
+    }
+
+    #[inline]
+    fn insert(&self, worker: usize) {
+        self.0[worker / 64].fetch_or(1 << (worker % 64), Ordering::Relaxed);
+    }
+
+    #[inline]
+    fn remove(&self, worker: usize) {
+        self.0[worker / 64].fetch_and(!(1 << (worker % 64)), Ordering::Relaxed);
+    }
+
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.0.iter().all(|word| word.load(Ordering::Relaxed) == 0)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().enumerate().flat_map(|(index, word)| {
+            let bits = word.load(Ordering::Relaxed);
+            (bits.trailing_zeros()..64 - bits.leading_zeros())
+                .filter(move |bit| bits >> bit & 1 != 0)
+                .map(move |bit| index * 64 + bit as usize)
+        })
+    }
+}
+
+/// Finds the signal on which each worker sleeps.
+pub trait Bells {
+    fn bell(&self, worker: usize) -> &Signal;
+}
 
 pub struct Sleepers {
-    /// A bit for each worker. Whoever clears a bit rings that worker.
-    asleep: Box<[CachePadded<AtomicU64>]>,
-    searching: CachePadded<AtomicU32>,
+    asleep: List,
+    searching: List,
 }
 
 impl Sleepers {
     pub fn new(workers: usize) -> Self {
-        let asleep = (0..workers.div_ceil(64)).map(|_| CachePadded::default()).collect();
-        Self { asleep, searching: CachePadded::default() }
+        Self { asleep: List::new(workers), searching: List::new(workers) }
     }
 
-    /// The worker to ring for a task just added, if one is needed. The caller has fenced.
+    /// Wakes a worker for a task just added, if one is needed. The caller has fenced.
+    /// Returns whether it did.
     #[inline]
-    #[must_use]
-    pub fn choose(&self) -> Option<usize> {
-        for (index, word) in self.asleep.iter().enumerate() {
-            // Read first, because it changes less often than `searching`.
-            if word.load(Ordering::Relaxed) != 0 {
-                if self.searching.load(Ordering::Relaxed) != 0 {
-                    return None;
-                }
-                let clear_lowest = |bits: u64| (bits != 0).then(|| bits & (bits - 1));
-                if let Ok(bits) =
-                    word.fetch_update(Ordering::Relaxed, Ordering::Relaxed, clear_lowest)
-                {
-                    return Some(index * 64 + bits.trailing_zeros() as usize);
-                }
-            }
+    pub fn wake_one(&self, bells: &impl Bells) -> bool {
+        // The sleepers are read first, because they change less often.
+        !self.asleep.is_empty() && self.searching.is_empty() && self.ring_one(bells)
+    }
+
+    #[inline(never)]
+    fn ring_one(&self, bells: &impl Bells) -> bool {
+        // One whose bell is not armed has been woken already, or has yet to take its last look.
+        let bell =
+            self.asleep.iter().map(|worker| bells.bell(worker)).find(|bell| bell.has_sleepers());
+        bell.inspect(|bell| bell.notify_fenced()).is_some()
+    }
+
+    #[inline]
+    pub fn start_searching(&self, worker: usize) {
+        self.searching.insert(worker);
+    }
+
+    #[inline]
+    pub fn stop_searching(
+        &self,
+        worker: usize,
+        bells: &impl Bells,
+        has_tasks: impl FnOnce() -> bool,
+    ) {
+        self.searching.remove(worker);
+        self.hand_over(bells, has_tasks);
+    }
+
+    /// Stops counting on those who are searching: one may have lost its core with tasks waiting.
+    /// With no searchers it does nothing, so calling it by the clock hides no lost wake-up.
+    pub fn relieve_searchers(&self, bells: &impl Bells, has_tasks: impl FnOnce() -> bool) {
+        if self.searching.iter().map(|worker| self.searching.remove(worker)).count() > 0 {
+            self.hand_over(bells, has_tasks);
         }
-        None
     }
 
     #[inline]
-    pub fn start_searching(&self) {
-        self.searching.fetch_add(1, Ordering::Relaxed);
-    }
-
-    /// Returns the worker to ring in the caller's place, if `has_tasks` and one is needed.
-    #[inline]
-    #[must_use]
-    pub fn stop_searching(&self, has_tasks: impl FnOnce() -> bool) -> Option<usize> {
-        if self.searching.fetch_sub(1, Ordering::Relaxed) != 1 {
-            return None;
-        }
-        // Pairs with the producer's fence before `choose`.
+    fn hand_over(&self, bells: &impl Bells, has_tasks: impl FnOnce() -> bool) {
+        // Pairs with the producer's fence before `wake_one`.
         fence_after_rmw();
-        let anyone_asleep = self.asleep.iter().any(|word| word.load(Ordering::Relaxed) != 0);
-        if anyone_asleep && has_tasks() { self.choose() } else { None }
+        if !self.asleep.is_empty() && has_tasks() {
+            self.wake_one(bells);
+        }
     }
 
-    /// Parks a searching `worker` on its `bell` once, unless `ready`. It is searching again after.
-    pub fn sleep(&self, worker: usize, bell: &Signal, ready: impl FnOnce() -> bool) {
-        let (word, bit) = (&self.asleep[worker / 64], 1 << (worker % 64));
-        word.fetch_or(bit, Ordering::Relaxed);
-        self.searching.fetch_sub(1, Ordering::Relaxed);
+    /// Parks a searching `worker` once, unless `ready`. It is searching again afterwards.
+    pub fn sleep(&self, worker: usize, bells: &impl Bells, ready: impl FnOnce() -> bool) {
+        self.asleep.insert(worker);
+        self.searching.remove(worker);
         // Its fence pairs with the producer's.
-        bell.park_unless(None, || word.load(Ordering::Relaxed) & bit == 0 || ready());
-        self.start_searching();
-        word.fetch_and(!bit, Ordering::Relaxed);
+        bells.bell(worker).park_unless(None, ready);
+        self.searching.insert(worker);
+        self.asleep.remove(worker);
     }
 }

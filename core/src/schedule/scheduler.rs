@@ -4,13 +4,12 @@
 //! event takes the step itself, behind a [`Token`]. The scheduler's own thread takes over when
 //! requests keep coming, and looks for cancelled groups.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use crossbeam_utils::CachePadded;
 
 use super::lineup::{Gates, Lineup};
 use crate::ready::{Board, Launch};
-use crate::sync::{Alarm, Queue, Signal, Spin, Token};
+use crate::sync::shim::{AtomicBool, Ordering};
+use crate::sync::{Alarm, Signal, Spin, Stack, Token};
 use crate::task::{Group, Lanes, Lifecycle, Phase, Progress, Stage, Task, TaskId, TaskList};
 
 /// How many rounds a thread with work of its own does for others before it hands over.
@@ -18,7 +17,7 @@ const ROUNDS: usize = 16;
 
 pub struct Scheduler {
     /// Ready groups that no step has seen yet.
-    arrivals: Queue,
+    arrivals: CachePadded<Stack>,
     token: CachePadded<Token<State>>,
     has_cancellations: AtomicBool,
     /// There are as many barriers as workers. A group gives its own back before its last worker is
@@ -50,7 +49,7 @@ impl Gates for Board {
 impl Scheduler {
     pub fn new(workers: usize) -> Self {
         Self {
-            arrivals: Queue::new(256),
+            arrivals: CachePadded::default(),
             token: Token::new(State { lineup: Lineup::new(workers), arrived: Vec::new() }).into(),
             has_cancellations: AtomicBool::new(false),
             barriers_in_use: (0..workers).map(|_| AtomicBool::new(false)).collect(),
@@ -113,9 +112,9 @@ impl Scheduler {
         let mut any_cancelled = closing
             || (self.has_cancellations.load(Ordering::Relaxed)
                 && self.has_cancellations.swap(false, Ordering::Acquire));
-        while let Some(id) = self.arrivals.pop(lanes).map(TaskId::from_bits) {
+        arrived.extend(self.arrivals.take_all(lanes).map(TaskId::from_bits));
+        for &id in arrived.iter().rev() {
             lineup.push(id, held(id).group().targets);
-            arrived.push(id);
             any_cancelled |= is_cancelled(id);
         }
         if any_cancelled {

@@ -43,7 +43,7 @@ impl Watchdog {
         if !may_stall {
             self.withheld.clear();
         }
-        // A snapshot holds up the reuse of slots, so it is taken only on suspicion.
+        // A snapshot takes cache lines from every stream, so it is taken only on suspicion.
         if may_stall || !long_tasks.is_empty() {
             let snapshot = Snapshot::take(board, lanes);
             let mut reports = self.find_stalls(&snapshot, now);

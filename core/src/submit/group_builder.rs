@@ -99,7 +99,7 @@ impl<'r, 's> GroupBuilder<'r, 's> {
                     name,
                     args,
                     kernel,
-                    has_ended: false.into(),
+                    has_ended: Default::default(),
                 });
             }
             Ok(_) => self.group = Err(Error::RepeatedWorker { worker }),

@@ -2,10 +2,11 @@
 
 mod alarm;
 mod arena;
-mod inspectors;
+mod hazard;
 pub mod prefetch;
 mod queue;
 mod ring;
+mod stack;
 mod token;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -13,8 +14,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use alarm::Alarm;
 pub use arena::Arena;
 pub use doorbell_hal::sync::{Signal, Spin, shim};
-pub use inspectors::Inspectors;
-pub use queue::{Links, NO_LINK, Queue};
+pub use hazard::Hazard;
+pub use queue::Queue;
+pub use stack::{Links, NO_LINK, Stack};
 pub use token::Token;
 
 /// Locks `mutex`. No user code runs under our locks, so poison tells us nothing.

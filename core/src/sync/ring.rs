@@ -34,10 +34,10 @@ impl Ring {
     /// A ring with room for at least `capacity` values.
     pub fn new(capacity: usize) -> Self {
         let capacity = capacity.next_power_of_two();
-        // Starting in lap 1 makes a zeroed cell an empty one.
-        let start = capacity as u64;
+        // The laps wrap in the second one rather than after days, so that every test sees them do it.
+        let start = u64::from(u32::MAX) * capacity as u64;
         Self {
-            cells: (0..capacity).map(|_| AtomicU64::new(0)).collect(),
+            cells: (0..capacity).map(|_| AtomicU64::new(u64::from(u32::MAX - 1) << 32)).collect(),
             lap_shift: capacity.trailing_zeros(),
             head: AtomicU64::new(start).into(),
             producers: Producers { tail: AtomicU64::new(start), limit: AtomicU64::new(0) }.into(),

@@ -3,8 +3,6 @@
 //! From its publication to its end a task has exactly one holder: a thread with a [`Task`], a
 //! queue, or the word that it waits on. Only the holder writes the task's notes, runs it or ends it.
 
-use std::sync::atomic::{AtomicU32, Ordering};
-
 use doorbell_hal::sync::Member;
 
 use super::kernel::Consume;
@@ -12,7 +10,7 @@ use super::lane::Notes;
 use super::{Group, Kind, Lane, Lanes, Outcome, Progress, Record, TaskList, Wait};
 use crate::TaskName;
 use crate::sync::NO_LINK;
-use crate::sync::shim::fence_after_rmw;
+use crate::sync::shim::{AtomicU32, Ordering, fence_after_rmw};
 use crate::tensor::RawArg;
 
 /// A lane and a slot in one word.
@@ -132,12 +130,9 @@ impl<'l> Task<'l> {
 
     #[inline(never)]
     fn enlist(&self, index: usize, wait: Wait) -> bool {
-        // The count that we saw may have wrapped, but then the stream has struck the wait out.
-        if self.wait(index) != wait {
-            return false;
-        }
         self.set_progress(Progress::Resolving(index));
-        self.lane.words[wait.word() as usize].enlist(wait.target(), self.slot, self.link())
+        let word = &self.lane.words[wait.word() as usize];
+        word.enlist(wait.target(), (self.slot, self.link()), || self.wait(index) != wait)
     }
 
     /// Runs the closure of a single that is ready.

@@ -4,7 +4,6 @@
 //! of it, and the member that ends last becomes the holder again.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use doorbell_hal::sync::Member;
@@ -14,6 +13,7 @@ use super::kernel::MemberClosure;
 use super::{DeviceCall, Outcome, WorkerSet};
 use crate::Cause;
 use crate::sync::lock;
+use crate::sync::shim::{AtomicBool, AtomicU8, AtomicU32, Ordering};
 use crate::tensor::RawArg;
 
 /// How far the scheduler has brought a group.
@@ -33,7 +33,7 @@ pub struct Group {
     pub targets: WorkerSet,
     stage: AtomicU8,
     barrier: AtomicU8,
-    ended: AtomicUsize,
+    ended: AtomicU32,
     first_failure: OnceLock<Cause>,
 }
 
@@ -103,7 +103,7 @@ impl Group {
 
     /// Returns whether member `rank` is the last to end. If it is not, the group may be gone.
     pub(super) fn end_member(&self, rank: usize) -> bool {
-        let size = self.members.len();
+        let size = self.members.len() as u32;
         self.members[rank].has_ended.store(true, Ordering::Relaxed);
         // Each member releases its writes to the last one.
         self.ended.fetch_add(1, Ordering::AcqRel) + 1 == size

@@ -2,11 +2,11 @@
 //!
 //! A lane outlives its stream and is reused by later ones. Its memory stays mapped, with the same
 //! types, until the runtime goes, so a word or a link may be read at any time, however stale.
-//! A *record* may be read from outside only during an inspection.
+//! A *record* may be read from outside only under the lane's [`Hazard`].
 
 use std::io;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use crossbeam_utils::CachePadded;
 
@@ -14,12 +14,13 @@ use super::record::Slot;
 use super::word::Word;
 use super::{Count, Record, TaskId};
 use crate::TaskName;
-use crate::sync::{Arena, Inspectors, Links, Signal, Spin, prefetch};
+use crate::sync::shim::{AtomicU32, AtomicU64, CHAOS, Ordering};
+use crate::sync::{Arena, Hazard, Links, Signal, Spin, lock, prefetch};
 
 /// The most streams that one runtime has at a time.
 pub const MAX_STREAMS: usize = 4096;
 /// The largest window that a stream can have.
-pub const MAX_WINDOW: usize = 1 << 15;
+pub const MAX_WINDOW: usize = if CHAOS { 3 << (Count::BITS - 3) } else { 1 << 15 };
 /// The most distinct views that the unfinished tasks of one stream use.
 pub const MAX_VIEWS: usize = 1 << 20;
 
@@ -101,7 +102,8 @@ pub struct Lane {
     pub(super) slots: Arena<Slot>,
     /// How many slots have ever been used.
     pub(super) committed: AtomicUsize,
-    pub(super) inspectors: Inspectors,
+    pub(super) hazard: Hazard,
+    inspector: Mutex<()>,
     /// Where the stream parks, and the [`Wait`] that is worth waking it for.
     host: CachePadded<(Signal, AtomicU64)>,
     /// Where threads wait for this lane's runs.
@@ -114,8 +116,8 @@ impl Lane {
         let (words, notes, slots) = unsafe {
             (Arena::zeroed(window + 1 + MAX_VIEWS)?, Arena::zeroed(window)?, Arena::zeroed(window)?)
         };
-        let (stream, committed, inspectors, host, run_ended) = Default::default();
-        Ok(Self { id, stream, words, notes, slots, committed, inspectors, host, run_ended })
+        let (stream, committed, hazard, inspector, host, run_ended) = Default::default();
+        Ok(Self { id, stream, words, notes, slots, committed, hazard, inspector, host, run_ended })
     }
 
     pub fn stream(&self) -> usize {
@@ -184,26 +186,34 @@ impl Lane {
         self.host.0.notify();
     }
 
-    /// The slots whose tasks have not ended, each with the wait for that end.
+    /// The slots whose tasks have not ended, each as the wait for that end.
     pub fn unfinished(&self) -> impl Iterator<Item = (Wait, Progress)> {
-        (0..self.committed.load(Ordering::Relaxed)).filter_map(|slot| {
-            let end = Wait::new(slot as u32, self.slots[slot].target());
-            (!self.is_over(end)).then(|| (end, self.notes[slot].progress()))
-        })
+        (0..self.committed.load(Ordering::Relaxed)).filter_map(|slot| self.unfinished_in(slot))
     }
 
-    /// Shows each task that has not ended to `visit`. Slots are not reused meanwhile.
+    fn unfinished_in(&self, slot: usize) -> Option<(Wait, Progress)> {
+        let end = Wait::new(slot as u32, self.slots[slot].target());
+        (!self.is_over(end)).then(|| (end, self.notes[slot].progress()))
+    }
+
+    /// Shows each task that has not ended to `visit`.
     ///
     /// The tensors that a record names may be gone, and its closure may be running.
     pub fn inspect(&self, mut visit: impl FnMut(Inspected<'_>)) {
-        self.inspectors.inspect(|| {
-            for (end, progress) in self.unfinished() {
-                // SAFETY: `target` published the record, and its task had not ended when the
-                // inspection began, so the stream leaves the slot alone.
-                let record = unsafe { self.slots[end.word() as usize].record() };
-                visit(Inspected { end, progress, record });
-            }
-        });
+        let _alone = lock(&self.inspector);
+        for slot in self.unfinished().map(|(end, _)| end.word() as usize) {
+            self.hazard.protect(slot as u16, || {
+                if let Some((end, progress)) = self.unfinished_in(slot) {
+                    // SAFETY: `target` published the record, and its task had not ended when the
+                    // slot was named, so the stream leaves it alone.
+                    visit(Inspected {
+                        end,
+                        progress,
+                        record: unsafe { self.slots[slot].record() },
+                    });
+                }
+            });
+        }
         self.interrupt_host();
     }
 }

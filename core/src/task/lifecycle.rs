@@ -1,5 +1,4 @@
-use std::sync::atomic::{AtomicU8, Ordering};
-
+use crate::sync::shim::{AtomicU8, Ordering};
 use crate::{Error, Result};
 
 /// How far a runtime has got with shutting down. It only moves forward.

@@ -8,10 +8,11 @@ use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::slice;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, compiler_fence};
+use std::sync::atomic::compiler_fence;
 
 use super::{Count, DeviceCall, Group, Payload, RunState, Wait};
 use crate::sync::prefetch;
+use crate::sync::shim::{AtomicU32, AtomicU64, Ordering};
 use crate::tensor::RawArg;
 
 /// What a task does.

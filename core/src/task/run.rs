@@ -8,7 +8,6 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -16,6 +15,7 @@ use crossbeam_utils::CachePadded;
 
 use super::{Lane, Task};
 use crate::error::ensure_may_block;
+use crate::sync::shim::{AtomicBool, AtomicU64, Ordering};
 use crate::sync::{Signal, Spin};
 use crate::{Error, Failure, Result};
 

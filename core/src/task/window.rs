@@ -22,8 +22,8 @@ const PREFETCH_DISTANCE: usize = 8;
 const PATIENCE: Duration = Duration::from_micros(500);
 /// For how many refills it gives that up after it has waited in vain.
 const IMPATIENT_REFILLS: u32 = 1024;
-/// A task bumps a word at most once, so no count moves a quarter of its range in this many submits.
-const STRIKE_OUT_PERIOD: u64 = 1 << (Count::BITS - 2);
+/// A task bumps a word at most once, so this many and a window cannot move it half its range.
+const STRIKE_OUT_PERIOD: u64 = 1 << (Count::BITS - 3);
 
 /// Names one task of one stream: a set bit, its number and its slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,9 +126,10 @@ impl Window {
         self.reap_and_grow(lane);
         self.wait_for_many(lane, spin);
         while !self.has_room() && !self.try_make_room(lane) && !interrupted() {
-            let any_ended = || self.in_flight().any(|slot| self.has_ended(slot, lane));
+            let is_free =
+                |slot| self.has_ended(slot, lane) && lane.hazard.slot() != Some(slot as u16);
             lane.host_wait(lane.nothing(), spin, None, || {
-                (!lane.inspectors.are_present() && any_ended()) || interrupted()
+                self.in_flight().any(is_free) || interrupted()
             });
         }
     }
@@ -194,9 +195,15 @@ impl Window {
         self.free_oldest(back - self.free, lane);
     }
 
-    fn free_oldest(&mut self, count: usize, lane: &Lane) {
-        if count == 0 || !lane.inspectors.allow_reuse() {
-            return;
+    fn free_oldest(&mut self, mut count: usize, lane: &Lane) {
+        if count > 0
+            && let Some(spared) = lane.hazard.slot_to_spare()
+            && let Some(index) =
+                { self.in_flight().take(count).position(|slot| slot == spared.into()) }
+        {
+            count -= 1;
+            let (from, to) = (self.position(self.free + index), self.position(self.free + count));
+            self.circle.swap(from, to);
         }
         if self.extras.are_in_use() {
             for steps in self.free..self.free + count {

@@ -12,7 +12,7 @@
 //! no harm, since it simply rejoins.
 
 use crate::sync::NO_LINK;
-use crate::sync::shim::{AtomicU32, AtomicU64, Ordering};
+use crate::sync::shim::{AtomicU32, AtomicU64, CHAOS, Ordering};
 
 const WAITER: u64 = 0xffff;
 const WANTED_SHIFT: u32 = 16;
@@ -23,7 +23,7 @@ const COUNT_SHIFT: u32 = 32;
 pub struct Count(u32);
 
 impl Count {
-    pub const BITS: u32 = 32;
+    pub const BITS: u32 = if CHAOS { 14 } else { 32 };
     const ONE: u32 = 1 << (32 - Self::BITS);
 
     #[inline]
@@ -56,7 +56,7 @@ impl Count {
     /// Enough to tell apart the counts that one window's tasks can want.
     #[inline]
     fn low(self) -> u16 {
-        (self.0 / Self::ONE) as u16
+        (self.0 / Self::ONE.min(1 << 16)) as u16
     }
 }
 
@@ -73,11 +73,18 @@ impl Word {
 
     /// Hands `slot` to the finisher that brings the count to `target`, unless it is there already.
     /// `link` is that slot's. Returns whether the slot was handed over.
+    ///
+    /// `is_void` says whether the wait has been struck out, and so the count may have wrapped.
     #[must_use]
-    pub fn enlist(&self, target: Count, slot: u16, link: &AtomicU32) -> bool {
+    pub fn enlist(
+        &self,
+        target: Count,
+        (slot, link): (u16, &AtomicU32),
+        is_void: impl Fn() -> bool,
+    ) -> bool {
         let join = |word: u64| {
             let count = Count::of(word);
-            if count.has_reached(target) {
+            if count.has_reached(target) || is_void() {
                 return None;
             }
             let distance = |wanted: &u16| wanted.wrapping_sub(count.low());

@@ -158,7 +158,10 @@ impl Owner {
     /// `forget` returns `true` only if no task will touch the tensor again and the tensor map no
     /// longer points at it.
     pub unsafe fn collect(&self, forget: impl FnMut(&Storage) -> bool) {
-        self.prune(lock(&self.dropped), forget);
+        // A submit comes this way, and must not wait for a sweeper.
+        if let Ok(dropped) = self.dropped.try_lock() {
+            self.prune(dropped, forget);
+        }
     }
 
     /// Leaves the list to the sweeper.

@@ -160,9 +160,10 @@ impl Storage {
     /// The storage has no handles, and no task will touch its elements again.
     pub(super) unsafe fn release(&self) -> Option<Causes> {
         let store = &self.owner.store;
-        // Held to the end, so that the bytes always count as either pending or free.
+        // Held meanwhile, so that the bytes always count as either pending or free.
         let mut buffer = lock(&self.buffer);
         buffer.take()?.release(&store.heap);
+        drop(buffer);
         store.progress.notify();
         self.spoilage.take(store)
     }

@@ -21,8 +21,8 @@ mod sync {
     pub mod alarm;
     #[path = "../../../hal/src/sync/barrier.rs"]
     pub mod barrier;
-    #[path = "../../src/sync/inspectors.rs"]
-    pub mod inspectors;
+    #[path = "../../src/sync/hazard.rs"]
+    pub mod hazard;
     #[path = "../../src/sync/prefetch.rs"]
     pub mod prefetch;
     #[path = "../../src/sync/queue.rs"]
@@ -32,12 +32,14 @@ mod sync {
     pub mod shim;
     #[path = "../../../hal/src/sync/signal.rs"]
     pub mod signal;
+    #[path = "../../src/sync/stack.rs"]
+    pub mod stack;
     #[path = "../../src/sync/token.rs"]
     pub mod token;
 
     pub use doorbell::hal::sync::Spin;
-    pub use queue::NO_LINK;
     pub use signal::Signal;
+    pub use stack::NO_LINK;
 }
 
 use std::rc::Rc;

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::sleepers::Sleepers;
+use crate::sleepers::{Bells, Sleepers};
 use crate::sync::alarm::Alarm;
 use crate::sync::shim::{AtomicBool, AtomicU32, Ordering, fence_after_rmw};
 use crate::sync::{Signal, Spin};
@@ -37,10 +37,31 @@ fn a_signal_wakes_its_sleepers_after_a_read_modify_write() {
     });
 }
 
+#[test]
+fn a_sleeper_that_comes_back_during_a_wake_is_woken_again() {
+    model(|| {
+        let shared = Rc::new((Signal::default(), AtomicU32::new(0)));
+        let wakers = [(); 2].map(|()| {
+            spawn(&shared, |(signal, count)| {
+                count.fetch_add(1, Ordering::Relaxed);
+                signal.notify_after_rmw();
+            })
+        });
+        shared.0.wait(Spin::NEVER, || shared.1.load(Ordering::Relaxed) == 2);
+        wakers.into_iter().for_each(|it| it.join().unwrap());
+    });
+}
+
 struct Pool {
     sleepers: Sleepers,
     bells: [Signal; 2],
     tasks: AtomicU32,
+}
+
+impl Bells for Pool {
+    fn bell(&self, worker: usize) -> &Signal {
+        &self.bells[worker]
+    }
 }
 
 impl Pool {
@@ -56,20 +77,16 @@ impl Pool {
         self.tasks.load(Ordering::Relaxed) > 0
     }
 
-    fn ring(&self, worker: Option<usize>) {
-        worker.into_iter().for_each(|worker| self.bells[worker].notify_after_rmw());
-    }
-
     fn add_task(&self) {
         self.tasks.fetch_add(1, Ordering::Relaxed);
         fence_after_rmw();
-        self.ring(self.sleepers.choose());
+        self.sleepers.wake_one(self);
     }
 
     fn wait_for_task(&self, worker: usize) {
-        self.sleepers.start_searching();
+        self.sleepers.start_searching(worker);
         while !self.has_tasks() {
-            self.sleepers.sleep(worker, &self.bells[worker], || self.has_tasks());
+            self.sleepers.sleep(worker, self, || self.has_tasks());
         }
     }
 }
@@ -88,10 +105,10 @@ fn a_task_that_arrives_as_the_last_worker_parks_is_found() {
 fn a_searcher_that_turns_to_other_work_wakes_a_sleeper_in_its_place() {
     model(|| {
         let pool = Pool::new();
-        pool.sleepers.start_searching();
+        pool.sleepers.start_searching(1);
         let sleeper = spawn(&pool, |pool| pool.wait_for_task(0));
         let searcher =
-            spawn(&pool, |pool| pool.ring(pool.sleepers.stop_searching(|| pool.has_tasks())));
+            spawn(&pool, |pool| pool.sleepers.stop_searching(1, pool, || pool.has_tasks()));
         pool.add_task();
         sleeper.join().unwrap();
         searcher.join().unwrap();

@@ -1,8 +1,9 @@
 use std::rc::Rc;
 
-use crate::sync::queue::{Links, Queue};
+use crate::sync::queue::Queue;
 use crate::sync::ring::Ring;
 use crate::sync::shim::AtomicU32;
+use crate::sync::stack::Links;
 use crate::{Plain, model, spawn};
 
 fn sorted(values: impl IntoIterator<Item = u32>) -> Vec<u32> {

@@ -7,6 +7,8 @@ pub use loom::cell::UnsafeCell;
 pub use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
 use loom::thread::{self, Thread};
 
+pub const CHAOS: bool = false;
+
 thread_local! {
     /// Loom runs all of a model's threads on this one. Being invisible to it, the list adds no
     /// ordering that could hide a missing fence.

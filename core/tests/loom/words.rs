@@ -1,7 +1,7 @@
 use std::rc::Rc;
 
 use crate::sync::NO_LINK;
-use crate::sync::inspectors::Inspectors;
+use crate::sync::hazard::Hazard;
 use crate::sync::shim::{AtomicU32, Ordering};
 use crate::word::{Count, Word};
 use crate::{Plain, model, spawn};
@@ -22,7 +22,7 @@ impl Version {
     fn resolve(&self, slot: u32) -> Option<u32> {
         let target = (0..=slot).fold(Count::default(), |count, _| count.next());
         self.records[slot as usize].0.set(1);
-        if self.word.enlist(target, slot as u16, &self.links[slot as usize]) {
+        if self.word.enlist(target, (slot as u16, &self.links[slot as usize]), || false) {
             return None;
         }
         if slot == 1 {
@@ -69,14 +69,14 @@ fn a_waiter_for_a_nearer_count_is_not_held_up_by_one_for_a_farther() {
 #[test]
 fn a_record_is_not_overwritten_under_an_inspector() {
     model(|| {
-        let lane = Rc::new((Word::default(), Inspectors::default(), Plain::default()));
+        let lane = Rc::new((Word::default(), Hazard::default(), Plain::default()));
         let has_ended = |word: &Word| word.count() != Count::default();
         let worker = spawn(&lane, |(word, ..)| word.bump());
-        let inspector = spawn(&lane, move |(word, inspectors, record)| {
-            inspectors.inspect(|| assert!(has_ended(word) || record.0.get() == 0));
+        let inspector = spawn(&lane, move |(word, hazard, record)| {
+            hazard.protect(0, || assert!(has_ended(word) || record.0.get() == 0));
         });
-        let (word, inspectors, record) = &*lane;
-        if has_ended(word) && inspectors.allow_reuse() {
+        let (word, hazard, record) = &*lane;
+        if has_ended(word) && hazard.slot_to_spare().is_none() {
             record.0.set(1);
         }
         worker.join().unwrap();

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::layout::{Descriptor, MESSAGE_BYTES, Region, SUCCEEDED, index_of};
+use super::layout::{Descriptor, FIRST_COUNT, MESSAGE_BYTES, Region, SUCCEEDED, index_of};
 use crate::Memory;
 use crate::sync::Spin;
 
@@ -16,7 +16,7 @@ pub struct DeviceQueue {
 
 impl DeviceQueue {
     pub(super) fn new(region: Arc<Region>, memory: Arc<Memory>) -> Self {
-        Self { region, memory, taken: 0, completed: 0 }
+        Self { region, memory, taken: FIRST_COUNT, completed: FIRST_COUNT }
     }
 
     /// Waits for the next call, or returns `None` once the host has asked for shutdown.

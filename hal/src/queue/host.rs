@@ -3,7 +3,7 @@ use std::sync::atomic::Ordering;
 
 use arrayvec::ArrayVec;
 
-use super::layout::{DEPTH, Descriptor, Region, SUCCEEDED, index_of};
+use super::layout::{DEPTH, Descriptor, FIRST_COUNT, Region, SUCCEEDED, index_of};
 
 /// The host's end of a queue. It trusts nothing that the device writes.
 #[derive(Debug)]
@@ -42,7 +42,14 @@ pub enum DeviceFault {
 impl HostQueue {
     pub(super) fn new(region: Arc<Region>) -> Self {
         let free = (0..DEPTH as u32).rev().collect();
-        Self { region, free, lent: [None; DEPTH], pushed: 0, rung: 0, reaped: 0 }
+        Self {
+            region,
+            free,
+            lent: [None; DEPTH],
+            pushed: FIRST_COUNT,
+            rung: FIRST_COUNT,
+            reaped: FIRST_COUNT,
+        }
     }
 
     /// Whether every call has been reaped.

@@ -1,10 +1,11 @@
 use std::cell::UnsafeCell;
 use std::io;
 use std::ops::Deref;
-use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::atomic::AtomicU8;
 
 use crate::memory::Alone;
 use crate::sync::Signal;
+use crate::sync::shim::{AtomicU32, CHAOS, Ordering};
 use crate::{Axis, ElementType, Geometry, MAX_ARGS, MAX_AXES, MAX_SCALARS, Mapping, Mode};
 
 /// The first word of every queue: `DBEL`.
@@ -14,6 +15,8 @@ pub const VERSION: u32 = 1;
 /// The number of descriptors in a queue.
 pub const DEPTH: usize = 64;
 
+/// Where the doorbells start.
+pub(super) const FIRST_COUNT: u32 = if CHAOS { u32::MAX - 10 } else { 0 };
 pub(super) const MESSAGE_BYTES: usize = 256;
 /// The status of a kernel that succeeded. Any other is one more than its message's length.
 pub(super) const SUCCEEDED: u32 = 0;
@@ -136,7 +139,11 @@ impl Region {
             Header { magic: MAGIC, version: VERSION, bytes: bytes as u32, host_bell, shutdown };
         // SAFETY: the header is the layout's first field, and nobody else has the mapping yet.
         unsafe { mapping.base().cast().write(header) };
-        Ok(Self(mapping))
+        let region = Self(mapping);
+        for doorbell in [&region.submitted, &region.completed] {
+            doorbell.0.store(FIRST_COUNT, Ordering::Relaxed);
+        }
+        Ok(region)
     }
 }
 

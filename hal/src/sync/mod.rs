@@ -1,6 +1,8 @@
 //! Waiting and waking, on words that may lie in shared memory.
 
 mod barrier;
+#[cfg(feature = "chaos")]
+pub mod chaos;
 #[doc(hidden)]
 pub mod shim;
 mod signal;

@@ -2,10 +2,18 @@
 //!
 //! The model-checking tests compile those modules unchanged against loom's version of this file.
 
-pub use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
+#[cfg(not(feature = "chaos"))]
+pub use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+pub use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
 use rustix::thread::futex;
+
+#[cfg(feature = "chaos")]
+pub use super::chaos::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+
+/// Whether counters are narrowed and capacities shrunk, so that rare paths run.
+pub const CHAOS: bool = cfg!(feature = "chaos");
 
 /// A `SeqCst` fence that directly follows an atomic read-modify-write.
 #[inline]
@@ -18,18 +26,26 @@ pub fn fence_after_rmw() {
     }
 }
 
+#[cfg(not(feature = "chaos"))]
+use std::convert::identity as futex_word;
+
+#[cfg(feature = "chaos")]
+use super::chaos::futex_word;
+
 /// Sleeps while `word` holds `expected`. May return early for no reason.
+#[cfg_attr(feature = "chaos", track_caller)]
 pub fn futex_wait(word: &AtomicU32, expected: u32, timeout: Option<Duration>) {
     // A timeout too long for a timespec is as good as none.
     let timeout = timeout.and_then(|timeout| futex::Timespec::try_from(timeout).ok());
     // A changed word, a signal and the timeout all mean the same to the caller: look again.
-    let _ = futex::wait(word, futex::Flags::PRIVATE, expected, timeout.as_ref());
+    let _ = futex::wait(futex_word(word), futex::Flags::PRIVATE, expected, timeout.as_ref());
 }
 
 /// Wakes every thread that sleeps on `word`.
+#[cfg_attr(feature = "chaos", track_caller)]
 pub fn futex_wake_all(word: &AtomicU32) {
     // Fails only for a bad address, which a reference cannot be.
-    let _ = futex::wake(word, futex::Flags::PRIVATE, i32::MAX as u32);
+    let _ = futex::wake(futex_word(word), futex::Flags::PRIVATE, i32::MAX as u32);
 }
 
 /// An `UnsafeCell` whose accesses have a beginning and an end, as loom's do.

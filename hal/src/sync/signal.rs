@@ -1,17 +1,18 @@
 //! Parking that cannot lose a wake-up.
 //!
-//! The word holds a "wake me" flag in its lowest bit and counts wake-ups above it.
+//! The word holds two flags, `WAKE_ME` and `WAKING`, and counts wake-ups above them.
 //!
 //! | Sleeper | Waker |
 //! | --- | --- |
-//! | raise the flag | make the condition true |
+//! | raise `WAKE_ME` | make the condition true |
 //! | fence | fence |
-//! | check the condition | check the flag |
-//! | sleep if the word is unchanged | if raised, add one and wake |
+//! | check the condition | check the flags |
+//! | sleep if the word is unchanged | if either is raised, wake |
 //!
 //! Whichever fence comes second sees the other side's write, so either the sleeper does not sleep
-//! or the waker wakes it. Adding one lowers the flag and changes the word, so a sleeper that has
-//! not reached the kernel yet does not stay there.
+//! or the waker wakes it. A waker first trades `WAKE_ME` for `WAKING` and adds to the count, so a
+//! sleeper that has not reached the kernel yet does not stay there. It lowers `WAKING` only after the
+//! system call: later wakers are spared theirs, but none depends on one that has stalled.
 
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,8 @@ use super::Spin;
 use super::shim::{AtomicU32, Ordering, fence, fence_after_rmw, futex_wait, futex_wake_all};
 
 const WAKE_ME: u32 = 1;
+const WAKING: u32 = 2;
+const ONE_WAKE: u32 = 4;
 
 /// A futex word on which any number of threads wait for conditions of their own.
 ///
@@ -57,7 +60,7 @@ impl Signal {
         }
     }
 
-    /// Parks once, unless `ready` holds after the flag is raised. Returns what `ready` returned.
+    /// Parks once, unless `ready` holds after `WAKE_ME` is raised. Returns what `ready` returned.
     pub fn park_unless(&self, timeout: Option<Duration>, ready: impl FnOnce() -> bool) -> bool {
         let armed = self.0.fetch_or(WAKE_ME, Ordering::Relaxed) | WAKE_ME;
         // Pairs with the fence in `notify` and `notify_after_rmw`.
@@ -93,18 +96,25 @@ impl Signal {
         }
     }
 
-    /// Whether the flag is raised. Meaningful only after a `SeqCst` fence.
+    /// Whether anyone may be asleep. Meaningful only after a `SeqCst` fence.
     #[inline]
     pub fn has_sleepers(&self) -> bool {
-        self.0.load(Ordering::Relaxed) & WAKE_ME != 0
+        self.0.load(Ordering::Relaxed) & (WAKE_ME | WAKING) != 0
     }
 
     #[cold]
     fn wake(&self) {
-        let lower = |word: u32| (word & WAKE_ME != 0).then(|| word.wrapping_add(1));
-        // Whoever lowers the flag makes the system call; other wakers are spared it.
-        if self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, lower).is_ok() {
+        let begin = |word: u32| {
+            (word & WAKE_ME != 0).then(|| (word & !WAKE_ME | WAKING).wrapping_add(ONE_WAKE))
+        };
+        let (Ok(word) | Err(word)) =
+            self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, begin);
+        let word = begin(word).unwrap_or(word);
+        if word & WAKING != 0 {
             futex_wake_all(&self.0);
+            // Fails if a sleeper has come since, and then the next waker has work to do anyway.
+            let _ =
+                self.0.compare_exchange(word, word & !WAKING, Ordering::Relaxed, Ordering::Relaxed);
         }
     }
 }
