@@ -91,7 +91,7 @@ impl Drop for Origin {
     fn drop(&mut self) {
         // The last clone may die on a worker, and an error's destructor is the user's code.
         let reason = std::mem::replace(&mut self.reason, Reason::Cancelled);
-        let _ = user_code::catch(|| drop(reason));
+        let _ = user_code::without_blocking(|| user_code::catch(|| drop(reason)));
     }
 }
 

@@ -4,6 +4,7 @@
 //! passes an earlier reader. What they spoil or heal is edited before their words are bumped.
 
 use doorbell_hal::sync::Member;
+use doorbell_hal::user_code;
 
 use super::Engine;
 use crate::sync::Spin;
@@ -52,8 +53,9 @@ impl<'e> Finisher<'e> {
             Some(Cause::new(task.name(), reason))
         });
         let Some(cause) = cause else { return Some(task) };
+        // A destructor that waited could be waiting for a task that this thread holds.
         // SAFETY: we hold a task that has not started, and it ends here.
-        unsafe { task.discard() };
+        user_code::without_blocking(|| unsafe { task.discard() });
         self.fail(task, cause, true);
         None
     }
@@ -204,7 +206,7 @@ impl<'e> Finisher<'e> {
     #[cold]
     fn skip_queued(&mut self) {
         let Engine { lanes, board, .. } = self.engine;
-        let inboxes = board.posts.iter().map(|post| post.feed(lanes));
+        let inboxes = board.posts.iter().flat_map(|post| post.feeds(lanes));
         for mut feed in inboxes.chain(board.pools.iter().map(|pool| pool.feed(lanes))) {
             std::iter::from_fn(|| feed.take()).for_each(|task| self.adopt(task));
         }

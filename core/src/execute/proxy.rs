@@ -122,6 +122,7 @@ impl<'e> DeviceWorker<'e> {
         }
         // Dropping the link waits until the device has let go of its tasks' memory.
         self.link = Err(why.clone());
+        self.station.is_shunned = true;
         self.station.pool.lost.fetch_add(1, Ordering::Relaxed);
         while let Some((_, call)) = self.in_flight.pop_front() {
             self.finish(call, Err(why.clone()), finisher);
@@ -173,15 +174,20 @@ impl<'e> DeviceWorker<'e> {
     fn take(&mut self) -> Option<Task<'e>> {
         // After a long streak the queue is left to run dry, or tasks for any worker could starve.
         let is_owed = self.own_streak >= DEPTH && self.link.is_ok() && self.has_any();
-        let own = if is_owed { None } else { self.station.take_own() };
-        let task = own.or_else(|| {
-            self.may_take_any().then_some(())?;
-            let station = &mut self.station;
+        let (may_take_any, station) = (self.may_take_any(), &mut self.station);
+        let any = |station: &mut Station<'e>| {
+            may_take_any.then_some(())?;
             station
                 .take_from_deque()
                 .or_else(|| station.take_from_pool())
                 .or_else(|| station.steal())
-        })?;
+        };
+        let task = match (is_owed, may_take_any) {
+            (true, false) => None,
+            // Another queue may have taken it since, and then nobody would wake us for our own.
+            (true, true) => any(station).or_else(|| station.take_own()),
+            (false, _) => station.take_own().or_else(|| any(station)),
+        }?;
         let is_own = matches!(task.record().route(), Route::Worker(_));
         self.own_streak = if is_own { self.own_streak + 1 } else { 0 };
         Some(task)

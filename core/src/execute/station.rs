@@ -12,7 +12,7 @@ use crossbeam_deque::Worker;
 
 use super::{Engine, Finisher};
 use crate::ready::{Feed, GateState, Launch, Pool, Post};
-use crate::task::{Route, Task, TaskId, TaskList};
+use crate::task::{Route, Task, TaskId};
 
 const GROUPS_PER_TURN: u8 = 4;
 /// crossbeam's deque reallocates when it holds more.
@@ -27,19 +27,22 @@ pub struct Station<'e> {
     pool_queue: Feed<'e>,
     /// Ready singles for any worker of the pool. Others steal from it.
     deque: Worker<TaskId>,
-    /// Ready singles for this worker alone.
-    own: TaskList<'e>,
+    aside: Feed<'e>,
+    owed: Feed<'e>,
+    /// False only if both of those are empty.
+    has_set_aside: bool,
     /// Whether this worker has set, or been given, the gate's busy flag.
     is_busy: bool,
     members_since_turn: u8,
-    /// How many of `own` the coming turn is for.
-    owed: usize,
+    /// Whether singles for any worker would only fail here.
+    pub is_shunned: bool,
 }
 
 impl<'e> Station<'e> {
     pub fn new(engine: &'e Engine, worker: usize, deque: Worker<TaskId>) -> Self {
         let post = &engine.board.posts[worker];
         let pool = &engine.board.pools[usize::from(post.pool)];
+        let [inbox, aside, owed] = post.feeds(&engine.lanes);
         // A thread's first steal allocates its epoch record. Better now than under load.
         let _ = deque.stealer().steal();
         Self {
@@ -47,13 +50,15 @@ impl<'e> Station<'e> {
             worker: worker as u8,
             post,
             pool,
-            inbox: post.feed(&engine.lanes),
+            inbox,
             pool_queue: pool.feed(&engine.lanes),
             deque,
-            own: TaskList::new(&engine.lanes),
+            aside,
+            owed,
+            has_set_aside: false,
             is_busy: false,
             members_since_turn: 0,
-            owed: 0,
+            is_shunned: false,
         }
     }
 
@@ -78,7 +83,7 @@ impl<'e> Station<'e> {
     #[cold]
     pub fn put_back(&mut self, task: Task<'e>) {
         match task.record().route() {
-            Route::Worker(_) => self.own.push_front(task),
+            Route::Worker(_) => self.keep(task),
             Route::Pool(_) => self.engine.board.send(task, &self.engine.lanes),
         }
     }
@@ -112,7 +117,10 @@ impl<'e> Station<'e> {
     pub fn keep(&mut self, task: Task<'e>) {
         let Engine { board, lanes, .. } = self.engine;
         match task.record().route() {
-            Route::Worker(_) => self.own.push_back(task),
+            Route::Worker(_) => {
+                self.aside.put(task);
+                self.has_set_aside = true;
+            }
             Route::Pool(_) if self.deque.len() >= DEQUE_CAPACITY => board.send(task, lanes),
             Route::Pool(pool) => {
                 self.deque.push(task.into_id());
@@ -126,11 +134,12 @@ impl<'e> Station<'e> {
     /// The next single for this worker alone.
     #[inline]
     pub fn take_own(&mut self) -> Option<Task<'e>> {
-        if self.own.is_empty() {
-            return self.inbox.take();
+        if self.has_set_aside {
+            let task = self.owed.take().or_else(|| self.aside.take());
+            self.has_set_aside = task.is_some();
+            return task.or_else(|| self.inbox.take());
         }
-        self.owed = self.owed.saturating_sub(1);
-        self.own.pop_front()
+        self.inbox.take()
     }
 
     #[inline]
@@ -148,7 +157,7 @@ impl<'e> Station<'e> {
     #[inline]
     pub fn has_caught_up(&mut self) -> bool {
         (self.inbox.has_caught_up() | self.pool_queue.has_caught_up())
-            && self.own.is_empty()
+            && !self.has_set_aside
             && self.deque.is_empty()
     }
 
@@ -163,7 +172,7 @@ impl<'e> Station<'e> {
         while !self.gate().has_launch()
             && let Some(task) = self.inbox.take()
         {
-            finisher.vet(task).into_iter().for_each(|task| self.own.push_back(task));
+            finisher.vet(task).into_iter().for_each(|task| self.keep(task));
             any = true;
         }
         finisher.settle();
@@ -176,9 +185,15 @@ impl<'e> Station<'e> {
         self.members_since_turn += 1;
         if self.members_since_turn == GROUPS_PER_TURN - 1 {
             self.gather_own(finisher);
-            self.owed = self.own.len();
-            while self.deque.len() < DEQUE_CAPACITY
-                && let Some(task) = self.pool_queue.take()
+            while let Some(task) = self.aside.take() {
+                self.owed.put(task);
+            }
+            // Those in a busy worker's deque are waiting too. Stealing may also find our own again.
+            let mut steals = 0..DEQUE_CAPACITY;
+            while !self.is_shunned
+                && self.deque.len() < DEQUE_CAPACITY
+                && let Some(task) =
+                    self.pool_queue.take().or_else(|| steals.next().and_then(|_| self.steal()))
             {
                 finisher.vet(task).into_iter().for_each(|task| self.keep(task));
             }
@@ -193,9 +208,12 @@ impl<'e> Station<'e> {
 
     /// The next single of the turn, or `None` at its end.
     pub fn take_turn(&mut self) -> Option<Task<'e>> {
-        let task = if self.owed > 0 { self.take_own() } else { self.take_from_deque() };
+        let task = self
+            .owed
+            .take()
+            .or_else(|| if self.is_shunned { None } else { self.take_from_deque() });
         if task.is_none() {
-            (self.members_since_turn, self.owed) = (0, 0);
+            self.members_since_turn = 0;
         }
         task
     }

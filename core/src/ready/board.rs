@@ -25,6 +25,10 @@ pub struct Post {
     pub gate: CachePadded<Gate>,
     /// Tasks for this worker alone.
     pub inbox: Queue,
+    /// Those that it has found ready and set aside. Only a shutdown takes them from it.
+    pub aside: Queue,
+    /// Those that it had set aside when it last prepared a turn.
+    pub owed: Queue,
     pub pool: u8,
     pub bell: u8,
     stealer: Stealer<TaskId>,
@@ -41,8 +45,9 @@ pub struct Pool {
 }
 
 impl Post {
-    pub fn feed<'b>(&'b self, lanes: &'b Lanes) -> Feed<'b> {
-        Feed::new(&self.inbox, lanes)
+    /// For `inbox`, `aside` and `owed`.
+    pub fn feeds<'b>(&'b self, lanes: &'b Lanes) -> [Feed<'b>; 3] {
+        [&self.inbox, &self.aside, &self.owed].map(|queue| Feed::new(queue, lanes))
     }
 }
 
@@ -81,9 +86,10 @@ impl Board {
             let first = posts.len();
             for bell in bells {
                 let stealer = deques.push_mut(Worker::new_fifo()).stealer();
-                let (gate, inbox) =
-                    (CachePadded::default(), Queue::new(window.max(64).min(MAX_RING)));
-                posts.push(Post { gate, inbox, pool: pools.len() as u8, bell, stealer });
+                let [inbox, aside, owed] =
+                    [window.next_multiple_of(64), 256, 256].map(|it| Queue::new(it.min(MAX_RING)));
+                let (gate, pool) = (CachePadded::default(), pools.len() as u8);
+                posts.push(Post { gate, inbox, aside, owed, pool, bell, stealer });
             }
             let (queue, workers) = (Queue::new(MAX_RING), first..posts.len());
             pools.push(Pool { queue, workers, device, lost: AtomicUsize::new(0) });

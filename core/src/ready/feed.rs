@@ -44,6 +44,11 @@ impl<'b> Feed<'b> {
         Some(unsafe { Task::claim(self.lanes, TaskId::from_bits(id)) })
     }
 
+    /// Adds a task, and wakes nobody.
+    pub fn put(&self, task: Task<'b>) {
+        self.queue.push(task.into_id().to_bits(), self.lanes);
+    }
+
     /// Whether the next take would read the end of the queue again. True once for each batch.
     #[inline]
     pub fn has_caught_up(&mut self) -> bool {

@@ -119,8 +119,7 @@ impl Runtime {
     /// stay until they return, and dropping the runtime does not wait for them.
     pub fn shutdown(&self, deadline: Instant) -> Result<()> {
         ensure_may_block()?;
-        let mut threads = lock(&self.threads);
-        if threads.keeper.is_none() {
+        if lock(&self.threads).keeper.is_none() {
             return Err(Error::ShutDown);
         }
         let engine = &self.hub.engine;
@@ -133,8 +132,11 @@ impl Runtime {
         engine.advance(Phase::Draining);
         drain(deadline);
         engine.cancel();
-        threads.are_stuck = !drain(Instant::now() + GRACE);
-        if threads.are_stuck {
+        let are_stuck = !drain(Instant::now() + GRACE);
+        // Locked only now, so that a call with an earlier deadline can overtake this one.
+        let mut threads = lock(&self.threads);
+        threads.are_stuck = are_stuck;
+        if are_stuck {
             return Err(Error::Stuck(self.snapshot().into()));
         }
         threads.join(&self.hub);

@@ -123,8 +123,12 @@ impl Scheduler {
         lineup.step(board);
 
         let any_arrived = !arrived.is_empty();
-        arrived.drain(..).for_each(|id| held(id).group().set_stage(Stage::Queued));
-        lineup.heads.iter().for_each(|&id| held(id).group().set_stage(Stage::Reserving));
+        for &id in lineup.heads.iter().chain(&lineup.launches) {
+            held(id).group().set_stage(Stage::Reserving);
+        }
+        for task in arrived.drain(..).map(held).filter(|task| task.group().stage() == Stage::Unseen) {
+            task.group().set_stage(Stage::Queued);
+        }
         for &id in &lineup.launches {
             self.launch(held(id), lineup, board);
         }

@@ -10,6 +10,9 @@ use crate::ready::Board;
 use crate::task::{Inspected, Kind, Lane, Lanes, Progress, Stage, Wait};
 use crate::tensor::RawArg;
 
+/// Listing them all would be quadratic in the window, for a buffer that is reused over and over.
+const LISTED_READERS: usize = 64;
+
 /// Every unfinished task and what holds it up.
 ///
 /// It is taken without stopping the workers, so it is exact only for what is standing still.
@@ -57,7 +60,7 @@ pub enum Targets {
 /// How far a task has got.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Status {
-    /// It needs these tasks to end.
+    /// It needs these tasks to end. Of the readers of any one view, the latest 64 are listed.
     Waiting(Vec<TaskName>),
     /// It needs only a worker, or, if it is a group, its turn.
     Ready,
@@ -88,11 +91,18 @@ impl Snapshot {
                 .push((task, seen.waits().filter(|&wait| !lane.is_over(wait)).collect::<Vec<_>>()));
         });
         tasks.sort_unstable_by_key(|(task, _)| task.name.number);
+        bumpers.values_mut().for_each(|names| names.sort_unstable_by_key(|name| name.number));
         for (mut task, waits) in tasks {
             if task.status == Status::Ready && !waits.is_empty() {
-                let bumpers = waits.iter().filter_map(|wait| bumpers.get(&wait.word())).flatten();
-                let mut awaited: Vec<_> =
-                    bumpers.copied().filter(|other| other.number < task.name.number).collect();
+                let latest = |names: &Vec<TaskName>| {
+                    let earlier = names.partition_point(|other| other.number < task.name.number);
+                    names[earlier.saturating_sub(LISTED_READERS)..earlier].to_vec()
+                };
+                let mut awaited: Vec<_> = waits
+                    .iter()
+                    .filter_map(|wait| bumpers.get(&wait.word()))
+                    .flat_map(latest)
+                    .collect();
                 awaited.sort_unstable_by_key(|other| other.number);
                 awaited.dedup();
                 task.status = Status::Waiting(awaited);
@@ -115,6 +125,9 @@ impl Snapshot {
             return TaskSnapshot { name, targets: Targets::OneOf(workers), status, key };
         };
         let stage = group.stage();
+        if stage == Stage::Launched {
+            status = Status::Started;
+        }
         for member in &group.members {
             let worker = &mut self.workers[member.worker];
             if stage == Stage::Reserving {

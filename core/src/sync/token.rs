@@ -41,8 +41,8 @@ impl<T> Token<T> {
                 return true;
             }
         }
-        // A swap rather than a store, so that the next holder acquires the unserved requests too.
-        self.state.swap(0, Ordering::Release);
+        // A swap rather than a store, so that the caller and the next holder acquire the unserved requests.
+        self.state.swap(0, Ordering::AcqRel);
         false
     }
 }

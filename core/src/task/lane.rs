@@ -206,11 +206,8 @@ impl Lane {
                 if let Some((end, progress)) = self.unfinished_in(slot) {
                     // SAFETY: `target` published the record, and its task had not ended when the
                     // slot was named, so the stream leaves it alone.
-                    visit(Inspected {
-                        end,
-                        progress,
-                        record: unsafe { self.slots[slot].record() },
-                    });
+                    let record = unsafe { self.slots[slot].record() };
+                    visit(Inspected { end, progress, record });
                 }
             });
         }

@@ -16,10 +16,6 @@ impl<'l> TaskList<'l> {
         Self { lanes, front: NO_LINK, back: NO_LINK, len: 0 }
     }
 
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0

@@ -79,8 +79,13 @@ impl Region {
 
     fn edit_spoilage(self, change: impl Fn(&mut Causes, Range<usize>)) {
         let storage = self.storage();
+        // Kept until the lock is gone: the last clone of a cause runs the user's destructor.
+        let mut replaced = Vec::new();
         storage.spoilage.edit(&storage.owner.store, |elements| {
-            self.runs().for_each(|run| change(elements, run));
+            for run in self.runs() {
+                replaced.extend(elements.overlapping(&run).map(|(_, cause)| cause.clone()));
+                change(elements, run);
+            }
         });
     }
 }

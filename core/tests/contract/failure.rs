@@ -135,3 +135,34 @@ fn destructors_that_panic_do_not_take_the_worker_down() {
     failure(&run.unwrap());
     probe(&mut stream, 0);
 }
+
+#[test]
+fn an_errors_destructor_may_look_at_the_tensor_that_it_spoiled() {
+    #[derive(Debug, thiserror::Error)]
+    #[error("nosy")]
+    struct Nosy(
+        Arc<std::sync::Mutex<(doorbell::Stream, doorbell::Tensor<u8>)>>,
+        std::sync::mpsc::Sender<bool>,
+    );
+    impl Drop for Nosy {
+        fn drop(&mut self) {
+            let (stream, x) = &*self.0.lock().unwrap();
+            self.1.send(stream.read(x.row(1)).is_err()).unwrap();
+        }
+    }
+    let (_runtime, stream) = start(workers(1).window(1));
+    let x = stream.zeros::<u8>([2]).unwrap();
+    let (shared, (sender, looked)) =
+        (Arc::new(std::sync::Mutex::new((stream, x.clone()))), std::sync::mpsc::channel());
+    let nosy = Nosy(Arc::clone(&shared), sender);
+    {
+        let stream = &mut shared.lock().unwrap().0;
+        fail(stream, x.row(1).write());
+        failure(&stream.run(|run| run.task(x.row(0).write()).spawn(|_| Err(nosy.into()))).unwrap());
+        // Reusing the run leaves the spoilage as the error's last owner.
+        (0..8).for_each(|_| probe(stream, 0));
+        stream.set_nonblocking(true);
+        touch(stream, x.row(0).write()).unwrap();
+    }
+    assert_eq!(looked.recv_timeout(PATIENCE / 6), Ok(true));
+}

@@ -212,3 +212,37 @@ fn cancelling_a_run_lifts_its_groups_reservation() {
     assert_err!(refused, Error::EmptyGroup);
     [1, UNRELATED].into_iter().for_each(|worker| probe(&mut stream, worker));
 }
+
+#[test]
+fn groups_do_not_starve_a_single_that_waits_in_a_busy_workers_deque() {
+    let (_runtime, mut stream) = start(workers(3));
+    let (x, long) = (stream.zeros::<u8>([1]).unwrap(), Gate::default());
+    let busy = [1, UNRELATED].map(|worker| Held::single(&mut stream, "busy", worker, ()).started());
+    let launched = Arc::new(AtomicUsize::new(0));
+    let y = stream.zeros::<u8>([1]).unwrap();
+    let source = Held::single(&mut stream, "source", UNRELATED, y.write());
+    let run = stream.run(|run| {
+        run.task((y.read(), x.write())).on(0).spawn(|_| {})?;
+        let (long, seen) = (long.clone(), Arc::clone(&launched));
+        run.task(x.read()).spawn(move |_| long.pass())?;
+        run.task(x.read()).spawn(move |_| assert!(seen.load(Ordering::Relaxed) <= 5))
+    });
+    // Behind the readers, so worker 0 has left both with their writer, and will get both back.
+    wait(&touch(&mut stream, ()).unwrap()).unwrap();
+    let _later = Held::group(&mut stream, "later", &[UNRELATED], y.read());
+    source.gate.open();
+    busy[1].finish();
+    long.expect(1);
+    let groups = stream.run(|run| {
+        (0..50).try_for_each(|_| {
+            let launched = Arc::clone(&launched);
+            run.group()
+                .member(1, (), move |(), _| _ = launched.fetch_add(1, Ordering::Relaxed))
+                .spawn()
+        })
+    });
+    busy[0].finish();
+    wait(&groups.unwrap()).unwrap();
+    long.open();
+    wait(&run.unwrap()).unwrap();
+}

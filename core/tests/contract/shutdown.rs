@@ -94,3 +94,51 @@ fn a_kernel_may_drop_its_own_runtime() {
     wait(&stream.run(|run| run.task(()).spawn(move |()| drop(runtime))).unwrap()).unwrap();
     assert_err!(touch(&mut stream, ()), Error::ShutDown);
 }
+
+#[test]
+fn a_skipped_closures_destructor_may_not_block_the_thread_that_skips_it() {
+    struct Waits(doorbell::Run, mpsc::Sender<doorbell::Result<()>>);
+    impl Drop for Waits {
+        fn drop(&mut self) {
+            self.1.send(self.0.wait_until(Instant::now())).unwrap();
+        }
+    }
+    let (runtime, mut stream) = start(workers(1));
+    let stuck = Held::single(&mut stream, "stuck", 0, ()).started();
+    let (sender, waited) = mpsc::channel();
+    let waits = Waits(stuck.run.clone(), sender);
+    stream.run(|run| run.task(()).spawn(move |()| drop(waits))).unwrap();
+    assert_err!(runtime.shutdown(Instant::now()), Error::Stuck(_));
+    assert_err!(waited.recv().unwrap(), Error::BlockingInKernel);
+}
+
+#[test]
+fn shutdown_skips_ready_tasks_that_a_stuck_worker_had_set_aside() {
+    let (runtime, mut stream) = start(workers(2));
+    let x = stream.zeros::<u8>([1]).unwrap();
+    let source = Held::single(&mut stream, "source", 1, x.write()).started();
+    let writer = Held::single(&mut stream, "writer", 0, x.write());
+    let readers = [(); 3].map(|()| Held::single(&mut stream, "reader", 0, x.read()));
+    // Worker 0 leaves all three with the writer, and gets them back when it has run that.
+    probe(&mut stream, 0);
+    source.finish();
+    writer.finish();
+    eventually(|| readers.iter().any(|reader| reader.gate.arrivals() == 1));
+    let Err(Error::Stuck(snapshot)) = runtime.shutdown(Instant::now()) else { panic!() };
+    assert_eq!(snapshot.tasks.len(), 1, "{snapshot}");
+}
+
+#[test]
+fn a_forced_shutdown_cuts_a_graceful_one_short() {
+    let (runtime, mut stream) = start(workers(1));
+    let stuck = Held::single(&mut stream, "stuck", 0, ()).started();
+    let queued = touch(&mut stream, ()).unwrap();
+    thread::scope(|scope| {
+        let graceful = scope.spawn(|| runtime.shutdown(Instant::now() + PATIENCE / 3));
+        eventually(|| runtime.stream().is_err());
+        assert_err!(runtime.shutdown(Instant::now()), Error::Stuck(_));
+        assert!(failure(&queued).skipped);
+        stuck.finish();
+        graceful.join().unwrap().unwrap();
+    });
+}

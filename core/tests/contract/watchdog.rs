@@ -94,3 +94,18 @@ fn a_long_task_is_reported_once_with_what_waits_behind_it() {
         wait(&run.unwrap()).unwrap();
     }
 }
+
+#[test]
+fn a_snapshot_grows_no_faster_than_the_window() {
+    let (runtime, mut stream) = start(workers(1).window(4096));
+    let x = stream.zeros::<u8>([1]).unwrap();
+    let _busy = Held::single(&mut stream, "busy", 0, x.write()).started();
+    let round = [x.read().erase(), x.read().erase(), x.write().erase()];
+    stream
+        .run(|run| round.iter().cycle().take(4000).try_for_each(|&arg| run.task(arg).spawn(|_| {})))
+        .unwrap();
+    let edges = |task: &doorbell::TaskSnapshot| {
+        if let Status::Waiting(awaited) = &task.status { awaited.len() } else { 0 }
+    };
+    assert!(runtime.snapshot().tasks.iter().map(edges).all(|edges| edges <= 65));
+}

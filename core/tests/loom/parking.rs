@@ -116,6 +116,19 @@ fn a_searcher_that_turns_to_other_work_wakes_a_sleeper_in_its_place() {
 }
 
 #[test]
+fn a_sleeper_takes_over_from_a_searcher_that_has_stalled() {
+    model(|| {
+        let pool = Pool::new();
+        pool.sleepers.start_searching(1);
+        let sleeper = spawn(&pool, |pool| pool.wait_for_task(0));
+        let clock = spawn(&pool, |pool| pool.sleepers.relieve_searchers(pool, || pool.has_tasks()));
+        pool.add_task();
+        sleeper.join().unwrap();
+        clock.join().unwrap();
+    });
+}
+
+#[test]
 fn the_alarm_does_not_go_dormant_on_new_work() {
     model(|| {
         let shared = Rc::new((Alarm::default(), AtomicBool::new(false)));

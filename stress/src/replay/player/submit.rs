@@ -1,0 +1,179 @@
+//! Turning a scenario's task or group into a run.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use doorbell::{Event, Run, Status, Stream};
+
+use super::{Player, Record, Stop, view};
+use crate::oracle::{Forecast, KernelForecast};
+use crate::replay::Kind;
+use crate::replay::backend::ErasedArgs;
+use crate::replay::probe::{Crew, Footprint, Probe, Track};
+use crate::scenario::{Access, Kernel, Node};
+
+impl<'c> Player<'c> {
+    pub(super) fn submit(&mut self, node: Node<'c>, stream: &mut Stream) -> Result<(), Stop> {
+        let mut forecast = if node.refused { None } else { self.oracle.run(node) };
+        let probes = self.probes(node, forecast.as_mut());
+        let event = node.name.filter(|name| self.awaited.contains(name)).map(|_| stream.event());
+        let event = event.transpose().map_err(|error| self.refusal(&error))?;
+        let must_reserve = node.is_group && self.is_surely_at_head(node);
+
+        let submitted =
+            self.attempt(node.refused, || self.build(node, &probes, event.as_ref(), stream));
+        let Ok(Some(run)) = submitted else {
+            probes.iter().for_each(|probe| self.stage.launcher.forget(probe));
+            return submitted.map(drop);
+        };
+        let forecast = forecast.ok_or_else(|| self.bad_box())?.state;
+        let record = Rc::new(Record { run, forecast, probes });
+        self.events.extend(node.name.zip(event));
+        let names = node
+            .kernels
+            .iter()
+            .map(|kernel| kernel.name.as_deref())
+            .zip(0..)
+            .chain([(node.name, 0)]);
+        self.named
+            .extend(names.filter_map(|(name, rank)| Some((name?, (Rc::clone(&record), rank)))));
+        self.unjudged.push_back(Rc::clone(&record));
+        self.kernels += node.kernels.len() as u64;
+        self.next_task += 1;
+
+        if let Some(crew) = &record.probes[0].crew {
+            self.note_reservation(crew, must_reserve, stream.id())?;
+        }
+        self.judge_some()
+    }
+
+    fn probes(&mut self, node: Node<'_>, forecast: Option<&mut Forecast>) -> Vec<Arc<Probe>> {
+        let tracks = node.kernels.iter().map(|kernel| {
+            let track = Arc::<Track>::default();
+            // A kernel that should have been refused must not hold up the end.
+            if !kernel.hold || forecast.is_none() {
+                track.release();
+            }
+            (kernel.on.unwrap_or(0), track)
+        });
+        let tracks: Crew = tracks.collect();
+        self.reserving.retain(|crew| crew.iter().any(|(_, track)| track.starts() == 0));
+        let mut forecasts = forecast.into_iter().flat_map(|forecast| forecast.kernels.drain(..));
+        let probe = |(kernel, (_, track)): (&Kernel, &(usize, Arc<Track>))| {
+            let KernelForecast { number, hash, offsets } = forecasts
+                .next()
+                .unwrap_or(KernelForecast { number: 0, hash: None, offsets: Vec::new() });
+            let is_guarded = |access| access != Access::ReadUnguarded;
+            let footprints =
+                kernel.args.iter().zip(offsets).filter(|(arg, _)| is_guarded(arg.access));
+            let footprints = footprints.map(|(arg, offsets)| Footprint {
+                shadow: Arc::clone(&self.tensors[&*arg.tensor].1),
+                offsets,
+                writes: arg.access.writes(),
+            });
+            Arc::new(Probe {
+                log: Arc::clone(&self.stage.log),
+                scenario: self.index,
+                position: self.position.clone(),
+                number,
+                track: Arc::clone(track),
+                delay_ms: kernel.delay_ms,
+                ends: kernel.ends,
+                meets_barrier: node.barrier,
+                on: kernel.on,
+                hash: hash.filter(|_| kernel.args.iter().all(|arg| is_guarded(arg.access))),
+                footprints: footprints.collect(),
+                crew: node.is_group.then(|| Arc::clone(&tracks)),
+                ahead: if node.is_group { Vec::new() } else { self.reserving.clone() },
+            })
+        };
+        node.kernels.iter().zip(tracks.iter()).map(probe).collect()
+    }
+
+    fn build(
+        &self,
+        node: Node<'_>,
+        probes: &[Arc<Probe>],
+        signal: Option<&Event>,
+        stream: &mut Stream,
+    ) -> doorbell::Result<Run> {
+        let args = node.kernels.iter().flat_map(|kernel| &kernel.args);
+        let reshape = |arg: &crate::scenario::Arg| {
+            let tensor = &self.tensors[&*arg.tensor].0;
+            arg.shape.as_ref().map_or_else(|| Ok(tensor.clone()), |shape| tensor.reshape(shape))
+        };
+        let handles = args.clone().map(reshape).collect::<Result<Vec<_>, _>>()?;
+        let mut args = args.zip(&handles).map(|(arg, tensor)| {
+            let view = view(tensor, arg.bounds.as_ref());
+            match arg.access {
+                Access::Read => view.read().erase(),
+                Access::Write => view.write().erase(),
+                Access::ReadWrite => view.read_write().erase(),
+                // SAFETY: ordering later writers is the scenario's promise, as the format says.
+                Access::ReadUnguarded => unsafe { view.read_unguarded() }.erase(),
+            }
+        });
+        let mut args_of =
+            |kernel: &Kernel| args.by_ref().take(kernel.args.len()).collect::<ErasedArgs<'_>>();
+        let (launcher, after) =
+            (&self.stage.launcher, node.after.iter().map(|name| &self.events[&**name]));
+
+        stream.run(|run| {
+            if let (false, [kernel], [probe]) = (node.is_group, node.kernels, probes) {
+                let task = after.fold(run.task(args_of(kernel)), |task, event| task.after(event));
+                let task = signal.into_iter().fold(task, |task, event| task.signal(event));
+                let task = kernel.on.into_iter().fold(task, |task, worker| task.on(worker));
+                return launcher.single(task.name("task"), Arc::clone(probe));
+            }
+            let mut group = run.group();
+            after.for_each(|event| _ = group.after(event));
+            signal.into_iter().for_each(|event| _ = group.signal(event));
+            for (kernel, probe) in node.kernels.iter().zip(probes) {
+                launcher.member(
+                    &mut group,
+                    kernel.on.unwrap_or(0),
+                    args_of(kernel),
+                    Arc::clone(probe),
+                );
+            }
+            group.spawn()
+        })
+    }
+
+    /// Whether a group submitted now is ready and at the head, whatever the runtime may say.
+    fn is_surely_at_head(&self, node: Node<'_>) -> bool {
+        let is_ahead = |record: &Rc<Record>| {
+            record.probes[0].crew.is_some()
+                && record.probes[0].track.starts() == 0
+                && record.state().is_none()
+        };
+        self.case.scenarios.len() == 1
+            && node.after.is_empty()
+            && node.kernels.iter().all(|kernel| kernel.args.is_empty())
+            && !self.unjudged.iter().any(is_ahead)
+    }
+
+    /// Has later singles check that they do not pass the group just submitted, if it has reserved.
+    fn note_reservation(
+        &mut self,
+        crew: &Crew,
+        must_reserve: bool,
+        stream: usize,
+    ) -> Result<(), Stop> {
+        let name = (stream, self.next_task - 1);
+        let snapshot = self.stage.with_runtime(doorbell::Runtime::snapshot);
+        let mut tasks = snapshot.into_iter().flat_map(|snapshot| snapshot.tasks);
+        match tasks
+            .find(|task| (task.name.stream, task.name.number) == name)
+            .map(|task| task.status)
+        {
+            Some(Status::Reserving | Status::Started) => self.reserving.push(Arc::clone(crew)),
+            Some(status) if must_reserve && !self.is_dropping() => {
+                return Err(self
+                    .found(Kind::Order, format!("the group has not reserved: it is {status:?}")));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
