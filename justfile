@@ -37,3 +37,35 @@ micro *ARGS:
 # Do all that CI does
 ci:
     bash .ci/run
+
+# Generate cases until one fails; see `just stress --help`
+stress *ARGS:
+    cargo run --release --package doorbell-stress -- run {{ ARGS }}
+
+# The same with delays injected and counters narrowed
+chaos *ARGS:
+    cargo run --release --package doorbell-stress --features chaos -- run {{ ARGS }}
+
+# Freeze a thread at each of its atomic steps, and see other singles finish
+freeze:
+    cargo test --package doorbell-stress --features chaos --test progress -- --nocapture
+
+# Repeat the tests whose names contain TEST, and stop at the first failure
+until-fail TEST N="200" *CARGO_OPTIONS:
+    stress/scripts/until-fail {{ quote(TEST) }} {{ quote(N) }} {{ CARGO_OPTIONS }}
+
+# Model-check the lock-free modules
+loom PREEMPTIONS="4":
+    LOOM_MAX_PREEMPTIONS={{ PREEMPTIONS }} cargo test --release --package doorbell --test loom
+
+# Run the tests and a stress under ThreadSanitizer
+tsan SECONDS="30":
+    stress/scripts/sanitize thread {{ SECONDS }}
+
+# Run the tests and a stress under AddressSanitizer and LeakSanitizer
+asan SECONDS="30":
+    stress/scripts/sanitize address {{ SECONDS }}
+
+# Break the runtime on purpose, and confirm that each breakage is caught
+breakages *NAMES:
+    stress/scripts/breakages {{ NAMES }}

@@ -126,7 +126,8 @@ impl Scheduler {
         for &id in lineup.heads.iter().chain(&lineup.launches) {
             held(id).group().set_stage(Stage::Reserving);
         }
-        for task in arrived.drain(..).map(held).filter(|task| task.group().stage() == Stage::Unseen) {
+        for task in arrived.drain(..).map(held).filter(|task| task.group().stage() == Stage::Unseen)
+        {
             task.group().set_stage(Stage::Queued);
         }
         for &id in &lineup.launches {
