@@ -1,45 +1,12 @@
 /* Runs a workload with OpenMP `depend` tasks on two threads.
  *
- *   openmp graph CELLS STEPS ROUNDS   reads the steps from standard input, as graph.rs writes them;
- *                                     prints the digest, the submitter's share and ns per task
+ *   openmp graph CELLS STEPS ROUNDS   infers the order of the steps on standard input
  *   openmp round-trip COUNT           prints each round trip's ns
  */
 #include <omp.h>
 #include <stdatomic.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
 
-struct step { uint32_t output, updates, input_count, inputs[3]; };
-struct cell { _Alignas(64) uint64_t value; };
-
-static struct cell *cells;
-static struct step *steps;
-static long step_count;
-static _Thread_local long ran_here;
-
-static int64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000LL + time.tv_nsec;
-}
-
-static uint64_t mix(uint64_t hash, uint64_t value) {
-    uint64_t product = (hash ^ value) * 0x100000001b3ULL;
-    return product << 7 | product >> 57;
-}
-
-static void check(long number) {
-    const struct step *step = &steps[number];
-    uint64_t hash = mix(number, cells[step->output].value);
-    for (uint32_t i = 0; i < step->input_count; i++) hash = mix(hash, cells[step->inputs[i]].value);
-    cells[step->output].value = hash;
-}
-
-/* A task with an empty body would be compiled away, so even the timed one counts itself. */
-#define KERNEL { if (checked) check(n); ran_here++; }
+#include "steps.h"
 
 static void submit_all(int checked) {
     for (long n = 0; n < step_count; n++) {
@@ -50,30 +17,23 @@ static void submit_all(int checked) {
         switch (step->input_count) {
         case 0:
 #pragma omp task depend(inout : out[0])
-            KERNEL break;
+            kernel(n, checked);
+            break;
         case 1:
 #pragma omp task depend(in : a[0]) depend(inout : out[0])
-            KERNEL break;
+            kernel(n, checked);
+            break;
         case 2:
 #pragma omp task depend(in : a[0], b[0]) depend(inout : out[0])
-            KERNEL break;
+            kernel(n, checked);
+            break;
         default:
 #pragma omp task depend(in : a[0], b[0], c[0]) depend(inout : out[0])
-            KERNEL break;
+            kernel(n, checked);
+            break;
         }
     }
 #pragma omp taskwait
-}
-
-static void graph(long cell_count, long rounds) {
-    submit_all(1);
-    uint64_t digest = 0;
-    for (long i = 0; i < cell_count; i++) digest = mix(digest, cells[i].value);
-    ran_here = 0;
-    int64_t start = now();
-    for (long round = 0; round < rounds; round++) submit_all(0);
-    double elapsed = now() - start, tasks = (double)rounds * step_count;
-    printf("%llu %f %f\n", (unsigned long long)digest, ran_here / tasks, elapsed / tasks);
 }
 
 /* Spins rather than calling `taskwait`, which would run the task on this thread. */
@@ -94,20 +54,13 @@ static void round_trips(long count) {
 int main(int argc, char **argv) {
     int is_graph = argc == 5 && !strcmp(argv[1], "graph");
     if (!is_graph && (argc != 3 || strcmp(argv[1], "round-trip"))) return 2;
-    long count = atol(argv[2]);
-    if (is_graph) {
-        step_count = atol(argv[3]);
-        cells = aligned_alloc(_Alignof(struct cell), count * sizeof *cells);
-        steps = calloc(step_count, sizeof *steps);
-        if (!cells || !steps || fread(steps, sizeof *steps, step_count, stdin) != (size_t)step_count) return 2;
-        memset(cells, 0, count * sizeof *cells);
-    }
+    if (is_graph) read_steps(argv + 2);
 #pragma omp parallel num_threads(2)
 #pragma omp master
     {
         if (omp_get_num_threads() != 2) exit(3);
-        if (is_graph) graph(count, atol(argv[4]));
-        else round_trips(count);
+        if (is_graph) measure(submit_all, atol(argv[4]));
+        else round_trips(atol(argv[2]));
     }
     return 0;
 }

@@ -1,6 +1,8 @@
 //! The task graphs, described once for every runtime.
 
-const TASKS: usize = 200_000;
+use std::collections::BTreeSet;
+
+pub const TASKS: usize = 200_000;
 
 /// One task: it reads up to three cells and writes another.
 #[derive(Clone, Copy)]
@@ -40,14 +42,14 @@ impl Graph {
     }
 
     /// A ring of `width` cells, double-buffered.
-    pub fn stencil(width: usize) -> Self {
+    pub fn stencil(width: usize, tasks: usize) -> Self {
         let step = |task: usize| {
             let (time, place) = (task / width, task % width);
             let cell = |time: usize, place: usize| time % 2 * width + place % width;
             let inputs = [place + width - 1, place, place + 1].map(|place| cell(time, place));
             Step::new(cell(time + 1, place), false, &inputs)
         };
-        Self { cells: 2 * width, steps: (0..TASKS).map(step).collect() }
+        Self { cells: 2 * width, steps: (0..tasks).map(step).collect() }
     }
 
     /// The right-looking factorisation of `tiles` by `tiles`.
@@ -80,14 +82,38 @@ impl Graph {
         digest(cells)
     }
 
-    /// The steps as the C drivers read them.
-    pub fn to_bytes(&self) -> Vec<u8> {
+    /// The edges between the steps, without those from a writer that its readers stand in for.
+    fn edges(&self) -> BTreeSet<[u32; 2]> {
+        let mut history = vec![(None, Vec::new()); self.cells];
+        let mut edges = BTreeSet::new();
+        for (number, step) in (0..).zip(&self.steps) {
+            for &cell in step.inputs() {
+                let (writer, readers) = &mut history[cell as usize];
+                edges.extend(writer.map(|writer| [writer, number]));
+                readers.push(number);
+            }
+            let (writer, readers) =
+                std::mem::replace(&mut history[step.output as usize], (Some(number), Vec::new()));
+            edges.extend(
+                writer
+                    .filter(|_| readers.is_empty())
+                    .into_iter()
+                    .chain(readers)
+                    .map(|it| [it, number]),
+            );
+        }
+        edges
+    }
+
+    /// The steps as the drivers read them, followed by the edges for those that need them.
+    pub fn to_bytes(&self, with_edges: bool) -> Vec<u8> {
         let words = |step: &Step| {
             [step.output, step.updates.into(), step.input_count.into()]
                 .into_iter()
                 .chain(step.inputs)
         };
-        self.steps.iter().flat_map(words).flat_map(u32::to_ne_bytes).collect()
+        let edges = with_edges.then(|| self.edges()).into_iter().flatten().flatten();
+        self.steps.iter().flat_map(words).chain(edges).flat_map(u32::to_ne_bytes).collect()
     }
 }
 
@@ -115,7 +141,7 @@ mod tests {
 
     #[test]
     fn the_digest_notices_a_reader_that_runs_late() {
-        let mut graph = Graph::stencil(8);
+        let mut graph = Graph::stencil(8, 64);
         let digest = graph.serial_digest();
         graph.steps.swap(7, 8);
         assert_ne!(graph.serial_digest(), digest);

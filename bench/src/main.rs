@@ -1,8 +1,9 @@
 //! Times Doorbell, alone or beside its peers. docs/benchmarks.md has the method.
 
 mod cores;
+mod drivers;
 mod graph;
-mod openmp;
+mod load;
 mod ours;
 mod results;
 mod workload;
@@ -28,9 +29,9 @@ enum Command {
     Compare {
         #[command(flatten)]
         options: Options,
-        /// The LLVM OpenMP library to use instead of the system's
-        #[arg(long, value_name = "FILE")]
-        libomp: Option<PathBuf>,
+        /// A folder, such as a conda environment, whose peers to use before the system's
+        #[arg(long, value_name = "FOLDER")]
+        prefix: Option<PathBuf>,
     },
 }
 
@@ -52,8 +53,14 @@ fn main() -> Result<()> {
     let mut contenders: Vec<Box<dyn Contender>> = vec![Box::new(ours::Doorbell(cores))];
     let (Command::Run(options) | Command::Compare { options, .. }) = &command;
     let mut printer = Printer::new(io::stdout().lock(), options.json);
-    if let Command::Compare { libomp, .. } = &command {
-        for peer in openmp::peers(cores, libomp.as_deref()) {
+    let named = &options.workloads[..];
+    let workloads = if named.is_empty() { Workload::value_variants() } else { named };
+    let jobs: Vec<_> = workloads.iter().map(|workload| workload.job()).collect();
+    if let Command::Compare { prefix, .. } = &command {
+        contenders.extend(
+            [load::Pool::Rayon(cores), load::Pool::Tokio(cores)].map(|it| Box::new(it) as _),
+        );
+        for peer in drivers::peers(cores, prefix.as_deref(), &jobs) {
             match peer {
                 Ok(settings) => contenders.extend(settings),
                 Err(missing) => printer.missing(&missing)?,
@@ -61,16 +68,14 @@ fn main() -> Result<()> {
         }
     }
 
-    let named = &options.workloads[..];
-    for &workload in if named.is_empty() { Workload::value_variants() } else { named } {
-        let job = workload.job();
+    for (&workload, job) in workloads.iter().zip(&jobs) {
         let mut samples = Samples::default();
         // Alternating, so that a change in the machine's state meets every runtime alike.
         for contender in (0..options.samples.get()).flat_map(|_| &contenders) {
             let label = contender.label();
             let before = cores.state()?;
             let readings =
-                contender.sample(&job).with_context(|| format!("{label:?} on {workload}"))?;
+                contender.sample(job).with_context(|| format!("{label:?} on {workload}"))?;
             samples.add(label, before.merge(cores.state()?), readings);
         }
         printer.rows(workload, &samples)?;

@@ -5,7 +5,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use hdrhistogram::Histogram;
 
-use crate::graph::Graph;
+use crate::graph::{Graph, TASKS};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Workload {
@@ -16,6 +16,13 @@ pub enum Workload {
     #[value(name = "stencil-64")]
     Stencil64,
     Cholesky,
+    #[value(name = "replay-8")]
+    Replay8,
+    #[value(name = "replay-64")]
+    Replay64,
+    BlockTable,
+    IdleStreams,
+    UrgentUnderLoad,
     RoundTrip,
     Group,
     Idle,
@@ -25,6 +32,11 @@ pub enum Workload {
 /// What a runtime is asked to do.
 pub enum Job {
     Graph(Graph),
+    Replay(Graph),
+    BlockTable,
+    /// The graph, with and without this many idle streams.
+    IdleStreams(Graph, usize),
+    UrgentUnderLoad,
     RoundTrips(usize),
     Groups(usize),
     Idle(Duration),
@@ -36,9 +48,14 @@ impl Workload {
         match self {
             Self::Independent => Job::Graph(Graph::independent()),
             Self::Chain => Job::Graph(Graph::chain()),
-            Self::Stencil8 => Job::Graph(Graph::stencil(8)),
-            Self::Stencil64 => Job::Graph(Graph::stencil(64)),
+            Self::Stencil8 => Job::Graph(Graph::stencil(8, TASKS)),
+            Self::Stencil64 => Job::Graph(Graph::stencil(64, TASKS)),
             Self::Cholesky => Job::Graph(Graph::cholesky(32)),
+            Self::Replay8 => Job::Replay(Graph::stencil(8, 1024)),
+            Self::Replay64 => Job::Replay(Graph::stencil(64, 1024)),
+            Self::BlockTable => Job::BlockTable,
+            Self::IdleStreams => Job::IdleStreams(Graph::stencil(8, TASKS), 1000),
+            Self::UrgentUnderLoad => Job::UrgentUnderLoad,
             Self::RoundTrip => Job::RoundTrips(100_000),
             Self::Group => Job::Groups(100_000),
             Self::Idle => Job::Idle(Duration::from_secs(1)),

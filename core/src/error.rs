@@ -7,7 +7,7 @@ use crate::Failure;
 /// Why a call was refused, or why a run or a host read did not succeed.
 ///
 /// A refused call changes nothing. Arguments are counted from 0 in the order given, across all the
-/// members of a group and including events.
+/// members of a group and including events and conditions.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say what each variant and field is")]
@@ -23,6 +23,20 @@ pub enum Error {
     WrongRank { arg: usize, given: usize, rank: usize },
     #[error("argument {other} overlaps argument {written}, which the same task or group writes")]
     Aliased { written: usize, other: usize },
+    #[error("argument {arg} writes a list that names a page twice")]
+    RepeatedPage { arg: usize },
+    #[error("argument {arg} is a list parameter, which only the graph that made it can use")]
+    UnboundList { arg: usize },
+    #[error("argument {arg} is a list of pages, and a device takes only boxes")]
+    ListOnDevice { arg: usize },
+    #[error("a condition must be one element, not {len}")]
+    NotACondition { len: usize },
+    #[error("a task needs at least one block")]
+    NoBlocks,
+    #[error("the launch does not fit the graph: {problem}")]
+    Binding { problem: String },
+    #[error("{requested} slots can never be free at once in a window of {window}")]
+    TooManySlots { requested: usize, window: usize },
     #[error("argument {arg} is a tensor of another stream or runtime")]
     ForeignTensor { arg: usize },
     #[error("argument {arg} is a shared access, which only a member of a group may have")]
@@ -59,7 +73,7 @@ pub enum Error {
     ShapeMismatch { shape: Vec<usize>, elements: usize },
     #[error("the heap has no room for {requested} bytes: {free} of its {capacity} are free")]
     OutOfMemory { requested: usize, free: usize, capacity: usize },
-    #[error("a tensor cannot be frozen while it has other handles")]
+    #[error("a tensor cannot be frozen or handed over while it has other handles")]
     StillShared,
 
     #[error("the call would have to wait")]

@@ -39,10 +39,16 @@ pub enum Reason {
     /// A member of the group returned without reaching a barrier that its peers waited at.
     #[error("failed: a member returned without reaching the barrier")]
     BarrierBroken,
-    /// Its run was cancelled before it started.
+    /// Its completion token was dropped unused.
+    #[error("failed: its completion token was dropped")]
+    TokenDropped,
+    /// Its run was cancelled, and it had not started or it stopped early.
     #[error("was cancelled")]
     Cancelled,
-    /// The runtime shut down before it started, or while it waited at a barrier.
+    /// Likewise, because its run's deadline passed.
+    #[error("was cancelled at its run's deadline")]
+    DeadlinePassed,
+    /// Likewise, because the runtime shut down.
     #[error("was cancelled by shutdown")]
     ShutDown,
 }

@@ -60,11 +60,16 @@ pub use error::{Error, Result};
 pub use failure::{Cause, Failure, Reason, TaskName};
 pub use runtime::{Builder, Runtime, Stats};
 pub use schedule::{Report, Snapshot, Status, Targets, TaskSnapshot, WorkerSnapshot};
-pub use submit::{FreezeError, GroupBuilder, RunBuilder, Stream, TaskBuilder};
-pub use task::{MAX_STREAMS, MAX_VIEWS, MAX_WINDOW, Run};
+pub use submit::{
+    Graph, GroupBuilder, Launch, Milestone, Parcel, Recorder, Refused, Reservation, Room,
+    RunBuilder, Scalar, Stream, TaskBuilder, Token,
+};
+pub use task::{
+    CancelOnDrop, Canceller, Context, MAX_STREAMS, MAX_VIEWS, MAX_WINDOW, Priority, Run,
+};
 pub use tensor::{
-    Arg, Args, Contiguous, Data, Event, Form, Frozen, List, Mutability, Mutable, ReadOnly, Strided,
-    Tensor, View, lends,
+    Arg, Args, Contiguous, Data, Event, Form, Frozen, Indices, List, ListParameter, Mutability,
+    Mutable, PageList, Pages, PagesArg, PagesMut, ReadOnly, Strided, Tensor, View, lends,
 };
 
 /// Runs the examples in the README and the manual.

@@ -98,12 +98,12 @@ fn experiment(victim: Victim, trap: Trap) -> Arc<Trap> {
         let finish_unrelated = |round| {
             // Long enough for the other workers to park, so that each round needs a wake-up.
             thread::sleep(Duration::from_micros(300));
-            let run = unrelated.run(|run| {
-                (0..if round == 0 { 1 } else { 30 })
-                    .try_for_each(|_| run.task(()).spawn(|()| {}))?;
-                run.task(()).on(1).spawn(|()| {})
-            });
-            run.and_then(|run| run.wait_until(Instant::now() + PATIENCE))
+            let tasks = if round == 0 { 1 } else { 30 };
+            let any = unrelated.run(|run| (0..tasks).try_for_each(|_| run.task(()).spawn(|()| {})));
+            any?.wait_until(Instant::now() + PATIENCE)?;
+            unrelated
+                .run(|run| run.task(()).on(1).spawn(|()| {}))?
+                .wait_until(Instant::now() + PATIENCE)
         };
         let finished = if trap.has_sprung.load(Ordering::Relaxed) {
             (0..3).try_for_each(finish_unrelated)

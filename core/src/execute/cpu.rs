@@ -7,7 +7,7 @@ use crossbeam_deque::Worker;
 use super::station::Station;
 use super::{Engine, Finisher};
 use crate::sync::Spin;
-use crate::task::{Phase, Task, TaskId};
+use crate::task::{Phase, Priority, Task, TaskId};
 
 /// Once in this many tasks, the sources are tried in another order, so that none starves.
 const FAIRNESS_PERIOD: u32 = 32;
@@ -67,10 +67,12 @@ impl<'e> CpuWorker<'e> {
             .or_else(|| station.take_from_deque())
             .or_else(|| station.take_from_pool())
             .or_else(|| station.steal())
+            .or_else(|| station.take_bulk(true))
     }
 
     fn take_out_of_order(&mut self) -> Option<Task<'e>> {
         let task = match self.takes / FAIRNESS_PERIOD % 4 {
+            _ if self.station.is_bulk_due(FAIRNESS_PERIOD) => self.station.take_bulk(true),
             0 => self.station.take_own(),
             1 => self.station.take_from_deque(),
             2 => self.station.take_from_pool(),
@@ -91,7 +93,7 @@ impl<'e> CpuWorker<'e> {
         }
         let Self { finisher, station, next, .. } = self;
         finisher.settle_keeping(|task| {
-            if !station.may_run(&task) {
+            if !station.may_keep(&task) {
                 return Some(task);
             }
             match next {
@@ -144,7 +146,7 @@ impl<'e> CpuWorker<'e> {
         finisher.tally.flush();
         self.engine.board.bell(station.worker.into()).wait(self.spin, || {
             let gate = station.gate();
-            gate.has_launch() || !gate.is_reserved() || !station.post.inbox.is_empty()
+            gate.has_launch() || !gate.is_reserved() || station.post.has_mail(Priority::Urgent)
         });
     }
 
@@ -163,7 +165,8 @@ impl<'e> CpuWorker<'e> {
             board.sleepers.start_searching(station.worker.into());
         }
         let has_news = || {
-            !station.post.inbox.is_empty()
+            station.post.has_mail(Priority::Urgent)
+                || station.post.has_mail(Priority::Bulk)
                 || board.has_any(station.pool)
                 || !station.gate().is_open()
                 || lifecycle.has_reached(Phase::Sealed)

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use super::Finisher;
 use crate::ready::Board;
 use crate::schedule::Scheduler;
-use crate::task::{Lane, Lanes, Lifecycle, Phase};
+use crate::task::{Cancellations, Lane, Lanes, Lifecycle, Phase};
 use crate::tensor::Store;
 
 /// Everything that a runtime's threads share.
 pub struct Engine {
     pub lifecycle: Lifecycle,
     pub store: Arc<Store>,
+    pub cancellations: Arc<Cancellations>,
     pub lanes: Lanes,
     pub board: Board,
     pub scheduler: Scheduler,

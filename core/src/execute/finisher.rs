@@ -3,12 +3,14 @@
 //! Failed and skipped tasks end in dependency order like any other, so that a later writer never
 //! passes an earlier reader. What they spoil or heal is edited before their words are bumped.
 
+use std::collections::HashSet;
+
 use doorbell_hal::sync::Member;
 use doorbell_hal::user_code;
 
 use super::Engine;
-use crate::sync::Spin;
-use crate::task::{Kind, Outcome, Phase, Progress, Tally, Task, TaskList};
+use crate::sync::{Spin, lock};
+use crate::task::{Blocks, Context, Kind, Outcome, Phase, Progress, Tally, Task, TaskList, Traits};
 use crate::tensor::Access;
 use crate::{Cause, Failure, Reason, TaskName};
 
@@ -35,42 +37,92 @@ impl<'e> Finisher<'e> {
         self.tally.turn_to(&task);
         let task = task.resolve()?;
         let Engine { lifecycle, store, .. } = self.engine;
-        let is_cancelled = task.record().run().is_cancelled();
-        if is_cancelled || lifecycle.has_reached(Phase::Cancelling) || store.has_spoilage() {
-            return self.skip_if_doomed(task);
+        let record = task.record();
+        let is_special = record.run().is_stopped() || record.traits().has(Traits::CONDITIONAL);
+        if is_special || lifecycle.has_reached(Phase::Cancelling) || store.has_spoilage() {
+            return self.vet_closely(task);
         }
         Some(task)
     }
 
     #[cold]
-    fn skip_if_doomed(&mut self, task: Task<'e>) -> Option<Task<'e>> {
+    fn vet_closely(&mut self, task: Task<'e>) -> Option<Task<'e>> {
         let record = task.record();
-        let mut inputs = record.args().iter().filter(|arg| arg.access.needs_sound_data());
-        let cause = inputs.find_map(|arg| arg.region.spoiled()).or_else(|| {
-            let shutdown =
-                self.engine.lifecycle.has_reached(Phase::Cancelling).then_some(Reason::ShutDown);
-            let reason = record.run().is_cancelled().then_some(Reason::Cancelled).or(shutdown)?;
-            Some(Cause::new(task.name(), reason))
-        });
-        let Some(cause) = cause else { return Some(task) };
+        if record.crossing().is_some() || record.blocks().is_some_and(Blocks::has_started) {
+            return Some(task);
+        }
+        let arguments = record.arguments();
+        let mut conditions = arguments.args.iter().filter(|arg| arg.access == Access::Condition);
+        // SAFETY: a condition is one element, and the task's waits are over.
+        let is_passed_over = conditions
+            .any(|arg| arguments.spoiled(arg).is_none() && !unsafe { arg.region.is_nonzero() });
+        let spoiled = if record.traits().always() { None } else { arguments.first_spoiled() };
+        let cause = spoiled
+            .or_else(|| Some(Cause::new(task.name(), task.stop_reason(&self.engine.lifecycle)?)));
+        if cause.is_none() && !is_passed_over {
+            return Some(task);
+        }
         // A destructor that waited could be waiting for a task that this thread holds.
         // SAFETY: we hold a task that has not started, and it ends here.
         user_code::without_blocking(|| unsafe { task.discard() });
-        self.fail(task, cause, true);
+        match cause.filter(|_| !is_passed_over) {
+            Some(cause) => self.fail(task, cause, true),
+            None => {
+                arguments.heal(|arg| arg.access == Access::Signal);
+                self.end(task);
+            }
+        }
         None
     }
 
-    /// Runs a single on this thread, which is `worker` or else a helper.
+    /// Runs a single, or one block of it, on this thread, which is `worker` or else a helper.
     ///
     /// # Safety
     ///
-    /// `task` is a closure that [`vet`](Self::vet) has returned.
+    /// `task` is routed to CPU workers, and [`vet`](Self::vet) has returned it.
     #[inline]
     pub unsafe fn run(&mut self, task: Task<'e>, worker: Option<u8>) {
         task.set_progress(Progress::Running(worker));
-        // SAFETY: the caller's promise, and the task ends here.
-        let outcome = unsafe { task.run_closure() };
-        self.finish(task, outcome);
+        if task.record().kind() == Kind::Blocks {
+            // SAFETY: the caller's promise.
+            return unsafe { self.run_block(task) };
+        }
+        let context = Context::new(&task, &self.engine.lifecycle);
+        // SAFETY: the caller's promise, and the task ends here or is handed over.
+        let outcome = unsafe { task.run_closure(&context) };
+        if !context.is_handed_over() {
+            let outcome = context.stop_reason().map_or(outcome, |reason| Err(reason.into()));
+            self.finish(task, outcome);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As [`run`](Self::run).
+    #[inline(never)]
+    unsafe fn run_block(&mut self, task: Task<'e>) {
+        let Engine { board, lanes, lifecycle, .. } = self.engine;
+        let record = task.record();
+        let Some(blocks) = record.blocks() else { return };
+        let note_failure = |reason| _ = blocks.first_failure.set(Cause::new(task.name(), reason));
+        task.stop_reason(lifecycle).into_iter().for_each(note_failure);
+        let gives_up = blocks.first_failure.get().is_some();
+        let (taken, any_remain) = blocks.take(gives_up);
+        if any_remain {
+            // SAFETY: `Blocks::end` picks the one claim that ends the task.
+            board.send(unsafe { task.share() }, lanes);
+        }
+        // SAFETY: the caller's promise, and this thread has taken the block.
+        if !gives_up && let Err(reason) = unsafe { blocks.run(taken.start, record.arguments()) } {
+            note_failure(*reason);
+        }
+        if blocks.end(taken) {
+            blocks.discard_closure();
+            match blocks.first_failure.get().cloned() {
+                None => self.succeed(task),
+                Some(cause) => self.fail(task, cause, false),
+            }
+        }
     }
 
     /// Runs one member of a group on this thread.
@@ -82,7 +134,8 @@ impl<'e> Finisher<'e> {
         self.tally.turn_to(&share);
         let group = share.group();
         let barrier = self.engine.board.memory.barrier(group.barrier());
-        let member = &mut Member::new(barrier, rank as u16, group.members.len() as u16, spin);
+        let member = Member::new(barrier, rank as u16, group.members.len() as u16, spin);
+        let member = &mut member.with_spoiled(spoiled_mask(&share, Some(rank)));
         // SAFETY: the caller's promise.
         let outcome = unsafe { share.run_member(member) };
         self.finish_member(share, rank, outcome);
@@ -114,9 +167,8 @@ impl<'e> Finisher<'e> {
         let Some(task) = share.end_member(rank) else { return };
 
         let cause = task.group().first_failure().cloned().or_else(|| {
-            let shut_down = lifecycle.has_reached(Phase::Sealed);
-            let reason = if shut_down { Reason::ShutDown } else { Reason::BarrierBroken };
-            barrier.failed_a_wait().then(|| Cause::new(task.name(), reason))
+            let reason = || task.stop_reason(lifecycle).unwrap_or(Reason::BarrierBroken);
+            barrier.failed_a_wait().then(|| Cause::new(task.name(), reason()))
         });
         scheduler.release_barrier(number);
         match cause {
@@ -128,8 +180,7 @@ impl<'e> Finisher<'e> {
     #[inline]
     fn succeed(&mut self, task: Task<'e>) {
         if self.engine.store.has_spoilage() {
-            let replaced = task.record().args().iter().filter(|arg| arg.access == Access::Write);
-            replaced.for_each(|arg| arg.region.heal());
+            task.record().arguments().heal(|arg| arg.access.replaces());
         }
         self.end(task);
     }
@@ -137,11 +188,7 @@ impl<'e> Finisher<'e> {
     #[cold]
     fn fail(&mut self, task: Task<'e>, cause: Cause, skipped: bool) {
         let record = task.record();
-        record
-            .args()
-            .iter()
-            .filter(|arg| arg.access.writes())
-            .for_each(|arg| arg.region.spoil(&cause));
+        record.arguments().spoil_outputs(&cause);
         record.run().fail(Failure { task: task.name(), skipped, cause });
         self.end(task);
     }
@@ -179,7 +226,7 @@ impl<'e> Finisher<'e> {
     }
 
     fn work_off(&mut self, keep: &mut impl FnMut(Task<'e>) -> Option<Task<'e>>) {
-        let Engine { lanes, board, scheduler, lifecycle, store } = self.engine;
+        let Engine { lanes, board, scheduler, lifecycle, store, .. } = self.engine;
         loop {
             // A group reserves before the tasks behind it are passed on.
             if std::mem::take(&mut self.wants_step) {
@@ -193,7 +240,8 @@ impl<'e> Finisher<'e> {
                     scheduler.enqueue(task, lanes);
                     self.want_step();
                 }
-                Kind::Closure | Kind::DeviceCall => {
+                Kind::Reach | Kind::Follow => self.cross(task),
+                Kind::Closure | Kind::Blocks | Kind::DeviceCall => {
                     if let Some(task) = keep(task) {
                         board.send(task, lanes);
                     }
@@ -202,28 +250,65 @@ impl<'e> Finisher<'e> {
         }
     }
 
-    /// Skips what is queued anywhere, because its worker may have left or be stuck.
+    /// Ends one side of an edge between two streams. Its own run is not to blame for what it carries.
     #[cold]
-    fn skip_queued(&mut self) {
-        let Engine { lanes, board, .. } = self.engine;
-        let inboxes = board.posts.iter().flat_map(|post| post.feeds(lanes));
-        for mut feed in inboxes.chain(board.pools.iter().map(|pool| pool.feed(lanes))) {
-            std::iter::from_fn(|| feed.take()).for_each(|task| self.adopt(task));
+    fn cross(&mut self, task: Task<'e>) {
+        let (record, lanes) = (task.record(), &self.engine.lanes);
+        let (Some(crossing), arguments) = (record.crossing(), record.arguments()) else { return };
+        if record.kind() == Kind::Reach {
+            // SAFETY: the crossing held these claims, and its followers are of this runtime.
+            crossing
+                .reach(arguments.first_spoiled())
+                .into_iter()
+                .for_each(|id| self.adopt(unsafe { Task::claim(lanes, id) }));
+        } else {
+            crossing.cause().into_iter().for_each(|cause| arguments.spoil_outputs(cause));
+            let cargo = lock(&crossing.cargo).take();
+            cargo
+                .into_iter()
+                .for_each(|old| arguments.args[0].region.storage().inherit_spoilage(&old));
         }
-        for pool in &board.pools {
-            std::iter::from_fn(|| board.steal(pool, pool.workers.start, lanes))
-                .for_each(|task| self.adopt(task));
-        }
-        self.want_step();
-        self.settle();
+        self.end(task);
     }
+
+    /// Has another look at every queued single, so that those to be skipped do not wait for a worker
+    /// that is busy, stuck or gone. The others go back, one at a time.
+    #[cold]
+    pub fn sift(&mut self) {
+        let Engine { lanes, board, .. } = self.engine;
+        let mut sift = |take: &mut dyn FnMut() -> Option<Task<'e>>| {
+            let (mut seen, mut is_new) = (HashSet::new(), true);
+            while is_new && let Some(task) = take() {
+                is_new = seen.insert(task.id());
+                self.adopt(task);
+                self.settle();
+            }
+        };
+        let inboxes = board.posts.iter().flat_map(|post| post.feeds(lanes));
+        let feeds = inboxes.chain(board.pools.iter().flat_map(|pool| pool.feeds(lanes)));
+        feeds.for_each(|mut feed| sift(&mut || feed.take()));
+        board
+            .pools
+            .iter()
+            .for_each(|pool| sift(&mut || board.steal(pool, pool.workers.start, lanes)));
+    }
+}
+
+/// A bit for each spoiled argument of a single, or of one member, that runs regardless.
+pub fn spoiled_mask(task: &Task<'_>, rank: Option<usize>) -> u32 {
+    if !task.record().traits().always() {
+        return 0;
+    }
+    rank.map_or(task.record().arguments(), |rank| task.member_args(rank)).spoiled_mask()
 }
 
 impl Drop for Finisher<'_> {
     fn drop(&mut self) {
         self.settle();
         if self.engine.lifecycle.has_reached(Phase::Cancelling) {
-            self.skip_queued();
+            self.sift();
+            self.want_step();
+            self.settle();
         }
         self.tally.flush();
     }

@@ -1,10 +1,13 @@
 //! The scheduler's thread: it takes the steps that nobody else will, and keeps the clocks.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Engine, Finisher};
 use crate::schedule::Watchdog;
+
+/// Most cancelled runs end by themselves in this time, as the workers come to their tasks.
+const SIFT_AFTER: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
 pub struct Keeper {
@@ -15,16 +18,28 @@ pub struct Keeper {
 impl Keeper {
     /// Runs until dismissed, parked on a futex but for a look at each tick.
     pub fn run(&self, engine: &Engine, mut watchdog: Watchdog) {
-        let Engine { board, lanes, store, .. } = engine;
+        let Engine { board, lanes, store, cancellations, .. } = engine;
         let tick = watchdog.tick();
-        let mut last_look = Instant::now();
+        let (mut next_look, mut next_deadline, mut next_sift) = (Instant::now() + tick, None, None);
         while !self.is_dismissed.load(Ordering::Relaxed) {
-            if store.alarm.sleep(tick, || lanes.has_unfinished() || store.has_unreleased()) {
+            let appointment = [next_deadline, next_sift].into_iter().flatten().min();
+            let wake_at = appointment.map_or(next_look, |at: Instant| at.min(next_look));
+            let is_busy =
+                || appointment.is_some() || lanes.has_unfinished() || store.has_unreleased();
+            if store.alarm.sleep(wake_at.saturating_duration_since(Instant::now()), is_busy) {
                 self.parks.fetch_add(1, Ordering::Relaxed);
             }
+            let now = Instant::now();
+            next_deadline = cancellations.keep_deadlines(now, now >= next_look);
             Finisher::new(engine).want_step();
-            if last_look.elapsed() >= tick {
-                last_look = Instant::now();
+            if next_sift.take_if(|at| now >= *at).is_some() && cancellations.take_for_keeper() {
+                Finisher::new(engine).sift();
+            }
+            if cancellations.has_news_for_keeper() {
+                next_sift.get_or_insert(now + SIFT_AFTER);
+            }
+            if now >= next_look {
+                next_look = now + tick;
                 board.relieve_searchers();
                 engine.sweep();
                 watchdog.look(board, lanes);

@@ -10,12 +10,15 @@ use crossbeam_deque::Worker;
 use doorbell_hal::Service;
 use doorbell_hal::queue::{Completion, DEPTH, Descriptor, HostQueue, Membership};
 
+use super::finisher::spoiled_mask;
 use super::station::Station;
 use super::{Engine, Finisher};
 use crate::Reason;
 use crate::sync::Spin;
-use crate::task::{DeviceCall, MemberKernel, Outcome, Phase, Progress, Route, Task, TaskId};
+use crate::task::{DeviceCall, Outcome, Phase, Progress, Route, Task, TaskId};
 use crate::tensor::RawArg;
+
+const BULK_DEPTH: usize = 2;
 
 /// A device queue on its way to its proxy.
 pub struct Attachment {
@@ -182,12 +185,24 @@ impl<'e> DeviceWorker<'e> {
                 .or_else(|| station.take_from_pool())
                 .or_else(|| station.steal())
         };
+        // A published call cannot be overtaken, so bulk ones go in only just ahead of the device.
+        let has_room_for_bulk = self.in_flight.len() < BULK_DEPTH;
+        if station.is_bulk_due(0)
+            && let Some(task) = station.take_bulk(may_take_any)
+        {
+            return Some(task);
+        }
         let task = match (is_owed, may_take_any) {
             (true, false) => None,
             // Another queue may have taken it since, and then nobody would wake us for our own.
             (true, true) => any(station).or_else(|| station.take_own()),
             (false, _) => station.take_own().or_else(|| any(station)),
-        }?;
+        };
+        if task.is_some() {
+            station.is_bulk_due(1);
+        }
+        let may_take_bulk = has_room_for_bulk && (may_take_any || !is_owed);
+        let task = task.or_else(|| may_take_bulk.then(|| station.take_bulk(may_take_any))?)?;
         let is_own = matches!(task.record().route(), Route::Worker(_));
         self.own_streak = if is_own { self.own_streak + 1 } else { 0 };
         Some(task)
@@ -232,16 +247,23 @@ impl<'e> DeviceWorker<'e> {
 
 fn describe(Call { task, rank }: &Call<'_>, descriptor: &mut Descriptor) {
     const ROUTED: &str = "only kernel calls are routed to a device";
+    descriptor.spoiled = spoiled_mask(task, *rank);
     let Some(rank) = *rank else {
         let call = task.record().device_call().expect(ROUTED);
         return fill(descriptor, call, task.record().args(), Membership::default());
     };
     let group = task.group();
-    let MemberKernel::DeviceCall(call) = &group.members[rank].kernel else {
-        unreachable!("{ROUTED}")
+    let membership = Membership {
+        size: group.members.len() as u16,
+        rank: rank as u16,
+        barrier: group.barrier(),
     };
-    let (size, barrier) = (group.members.len() as u16, group.barrier());
-    fill(descriptor, call, task.member_args(rank), Membership { size, rank: rank as u16, barrier });
+    fill(
+        descriptor,
+        group.members[rank].kernel.device_call().expect(ROUTED),
+        task.member_args(rank).args,
+        membership,
+    );
 }
 
 fn fill(descriptor: &mut Descriptor, call: &DeviceCall, args: &[RawArg], membership: Membership) {

@@ -12,9 +12,11 @@ use crossbeam_deque::Worker;
 
 use super::{Engine, Finisher};
 use crate::ready::{Feed, GateState, Launch, Pool, Post};
-use crate::task::{Route, Task, TaskId};
+use crate::task::{Priority, Route, Task, TaskId};
 
 const GROUPS_PER_TURN: u8 = 4;
+/// How many urgent singles a worker takes, while bulk ones wait, before it takes one of those.
+const BULK_PATIENCE: u32 = 128;
 /// crossbeam's deque reallocates when it holds more.
 const DEQUE_CAPACITY: usize = 64;
 
@@ -25,6 +27,11 @@ pub struct Station<'e> {
     pub pool: &'e Pool,
     inbox: Feed<'e>,
     pool_queue: Feed<'e>,
+    /// The inbox's and the pool's.
+    bulk: [Feed<'e>; 2],
+    /// How many urgent singles have been taken since bulk ones were last found not to be waiting.
+    bulk_passed: u32,
+    prefers_own_bulk: bool,
     /// Ready singles for any worker of the pool. Others steal from it.
     deque: Worker<TaskId>,
     aside: Feed<'e>,
@@ -42,7 +49,8 @@ impl<'e> Station<'e> {
     pub fn new(engine: &'e Engine, worker: usize, deque: Worker<TaskId>) -> Self {
         let post = &engine.board.posts[worker];
         let pool = &engine.board.pools[usize::from(post.pool)];
-        let [inbox, aside, owed] = post.feeds(&engine.lanes);
+        let [inbox, bulk_inbox, aside, owed] = post.feeds(&engine.lanes);
+        let [pool_queue, bulk_queue] = pool.feeds(&engine.lanes);
         // A thread's first steal allocates its epoch record. Better now than under load.
         let _ = deque.stealer().steal();
         Self {
@@ -51,7 +59,10 @@ impl<'e> Station<'e> {
             post,
             pool,
             inbox,
-            pool_queue: pool.feed(&engine.lanes),
+            pool_queue,
+            bulk: [bulk_inbox, bulk_queue],
+            bulk_passed: 0,
+            prefers_own_bulk: false,
             deque,
             aside,
             owed,
@@ -73,6 +84,9 @@ impl<'e> Station<'e> {
         // Read after the task was found ready, so a reservation from before that is seen.
         if if self.is_busy { !self.gate().is_reserved() } else { self.post.gate.enter() } {
             self.is_busy = true;
+            if task.record().traits().priority() == Priority::Bulk {
+                self.bulk_passed = 0;
+            }
             return Some(task);
         }
         self.put_back(task);
@@ -83,8 +97,8 @@ impl<'e> Station<'e> {
     #[cold]
     pub fn put_back(&mut self, task: Task<'e>) {
         match task.record().route() {
-            Route::Worker(_) => self.keep(task),
-            Route::Pool(_) => self.engine.board.send(task, &self.engine.lanes),
+            Route::Worker(_) if self.may_keep(&task) => self.keep(task),
+            _ => self.engine.board.send(task, &self.engine.lanes),
         }
     }
 
@@ -107,13 +121,15 @@ impl<'e> Station<'e> {
         Some((unsafe { Task::claim(&self.engine.lanes, TaskId::from_bits(task)) }, rank.into()))
     }
 
-    /// Whether `task` is routed so that this worker may run it.
+    /// Whether `task` is urgent, and routed so that this worker may run it.
     #[inline]
-    pub fn may_run(&self, task: &Task<'_>) -> bool {
-        [Route::Worker(self.worker), Route::Pool(self.post.pool)].contains(&task.record().route())
+    pub fn may_keep(&self, task: &Task<'_>) -> bool {
+        let record = task.record();
+        [Route::Worker(self.worker), Route::Pool(self.post.pool)].contains(&record.route())
+            && record.traits().priority() == Priority::Urgent
     }
 
-    /// Queues a ready single that this worker [may run](Self::may_run).
+    /// Queues a ready single that this worker may run, among the urgent ones.
     pub fn keep(&mut self, task: Task<'e>) {
         let Engine { board, lanes, .. } = self.engine;
         match task.record().route() {
@@ -153,10 +169,31 @@ impl<'e> Station<'e> {
         self.pool_queue.take()
     }
 
+    /// The next bulk single for this worker alone, or also one for any worker. The two take turns.
+    pub fn take_bulk(&mut self, may_take_any: bool) -> Option<Task<'e>> {
+        self.prefers_own_bulk ^= true;
+        let [own, any] = &mut self.bulk;
+        let mut take_any = || may_take_any.then(|| any.take())?;
+        if self.prefers_own_bulk {
+            own.take().or_else(take_any)
+        } else {
+            take_any().or_else(|| own.take())
+        }
+    }
+
+    /// Counts `urgent` more singles as taken. Returns whether a bulk one has waited long enough.
+    pub fn is_bulk_due(&mut self, urgent: u32) -> bool {
+        let is_waiting = self.post.has_mail(Priority::Bulk) || self.pool.has_queued(Priority::Bulk);
+        self.bulk_passed = if is_waiting { self.bulk_passed.saturating_add(urgent) } else { 0 };
+        self.bulk_passed >= BULK_PATIENCE
+    }
+
     /// Whether a batch from a queue has just run out, with nothing else at hand.
     #[inline]
     pub fn has_caught_up(&mut self) -> bool {
-        (self.inbox.has_caught_up() | self.pool_queue.has_caught_up())
+        (self.inbox.has_caught_up()
+            | self.pool_queue.has_caught_up()
+            | self.bulk[1].has_caught_up())
             && !self.has_set_aside
             && self.deque.is_empty()
     }
@@ -187,6 +224,13 @@ impl<'e> Station<'e> {
             self.gather_own(finisher);
             while let Some(task) = self.aside.take() {
                 self.owed.put(task);
+            }
+            // With groups waiting, this is the only way in which bulk work advances.
+            if self.gate().is_reserved() {
+                let ready = std::iter::from_fn(|| self.take_bulk(!self.is_shunned))
+                    .find_map(|task| finisher.vet(task));
+                ready.into_iter().for_each(|task| self.owed.put(task));
+                self.has_set_aside = true;
             }
             // Those in a busy worker's deque are waiting too. Stealing may also find our own again.
             let mut steals = 0..DEQUE_CAPACITY;

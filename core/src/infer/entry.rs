@@ -1,4 +1,7 @@
+use arrayvec::ArrayVec;
+
 use super::index::Place;
+use super::table::Table;
 use crate::task::{Count, Ledger, Ticket, Wait};
 use crate::tensor::{RawArg, Region};
 
@@ -14,6 +17,20 @@ pub enum Side {
 
 impl Side {
     pub const BOTH: [Self; 2] = [Self::Writes, Self::Reads];
+}
+
+/// The task whose waits are being gathered.
+pub struct Query<'a> {
+    pub ledger: Ledger<'a>,
+    pub ticket: Ticket,
+    pub waits: &'a mut Vec<Wait>,
+}
+
+impl Query<'_> {
+    /// Waits for one side of entry `id`.
+    pub fn wait_for(&mut self, id: EntryId, side: Side, table: &Table) {
+        table[id].waits(id, side, self.ledger, |wait| self.waits.push(wait));
+    }
 }
 
 /// The current version of one view: its last writer, and the reads issued since.
@@ -114,8 +131,16 @@ impl Entry {
         ledger.view_word(id)
     }
 
-    /// Whether the accesses of every published task have finished.
+    /// The waits for the accesses of published tasks that have not finished.
+    pub fn unfinished(&self, id: EntryId, ledger: Ledger<'_>) -> impl Iterator<Item = Wait> {
+        let mut waits = ArrayVec::<_, 3>::new();
+        Side::BOTH
+            .into_iter()
+            .for_each(|side| self.waits(id, side, ledger, |wait| waits.push(wait)));
+        waits.into_iter().filter(move |&wait| !ledger.lane.is_over(wait))
+    }
+
     pub fn is_idle(&self, id: EntryId, ledger: Ledger<'_>) -> bool {
-        Side::BOTH.iter().all(|&side| self.has_finished(id, side, ledger, Ticket::HOST))
+        self.unfinished(id, ledger).next().is_none()
     }
 }

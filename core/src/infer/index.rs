@@ -38,6 +38,8 @@ impl Default for Set {
 pub struct Arenas {
     pub table: Table,
     forest: Forest,
+    /// Room for the results of a search.
+    pub found: Vec<EntryId>,
 }
 
 #[derive(Default)]
@@ -47,6 +49,7 @@ pub struct Index {
     sizes: [[u32; 2]; 2],
     /// Accesses to other views since the last one to a tile.
     strays: u32,
+    pub has_page_tables: bool,
     sets: [[Set; 2]; 2],
     tiling: Tiling,
 }
@@ -58,6 +61,7 @@ impl Index {
         entry.is_tile
             && entry.is_indexed(side)
             && self.strays == 0
+            && !self.has_page_tables
             && !self.has_others_against(side)
     }
 
@@ -138,7 +142,7 @@ impl Index {
         &mut self,
         id: EntryId,
         side: Side,
-        Arenas { table, forest }: &mut Arenas,
+        Arenas { table, forest, .. }: &mut Arenas,
     ) -> bool {
         let (class, side) = (usize::from(table[id].is_tile), side as usize);
         let set = &mut self.sets[class][side];
@@ -187,7 +191,7 @@ impl Index {
 
     /// Readies an empty index for another tensor, keeping its capacity.
     pub fn reset(&mut self) {
-        (self.strays, self.tiling) = Default::default();
+        (self.strays, self.has_page_tables, self.tiling) = Default::default();
     }
 }
 

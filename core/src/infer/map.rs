@@ -14,35 +14,21 @@
 use std::sync::atomic::Ordering;
 
 use super::alias::check_aliases;
-use super::entry::{EntryId, NO_ENTRY, Side};
-use super::index::{Arenas, Index};
-use super::table::Table;
-use crate::sync::shim::CHAOS;
+use super::entry::{EntryId, NO_ENTRY, Query, Side};
+use super::eviction::Clock;
+use super::index::Arenas;
+use super::pages::PageTable;
+use super::track::Track;
 use crate::task::{Lane, Ledger, MAX_VIEWS, Ticket, Wait};
-use crate::tensor::{Access, Owners, RawArg, Region, Storage};
+use crate::tensor::{Access, Declared, Listed, Owners, RawArg, Region, Storage};
 use crate::{Error, Result};
 
-/// Idle entries are kept, for views that come round again, until there are this many.
-const FIRST_CAPACITY: usize = if CHAOS { 8 } else { 4096 };
-/// How many entries are looked at for eviction before one more is let in.
-const EVICTION_STEPS: usize = 4;
-
-/// What the map knows of one tensor.
-#[repr(C)]
-struct Track {
-    index: Index,
-    first_entry: EntryId,
-}
-
+#[derive(Default)]
 pub struct TensorMap {
     arenas: Arenas,
     tracks: Vec<Track>,
     vacant_tracks: Vec<u32>,
-    capacity: usize,
-    /// Eviction goes round the entries like a clock's hand.
-    hand: EntryId,
-    busy_this_lap: usize,
-    found: Vec<EntryId>,
+    clock: Clock,
 }
 
 /// What [`TensorMap::look_up`] passes on to [`TensorMap::record`].
@@ -52,39 +38,29 @@ pub struct Found {
     is_settled: bool,
 }
 
-/// The task whose waits are being gathered.
-struct Query<'a> {
-    ledger: Ledger<'a>,
-    ticket: Ticket,
-    waits: &'a mut Vec<Wait>,
+fn track_of(storage: &Storage) -> usize {
+    storage.track.load(Ordering::Relaxed) as usize
+}
+
+/// The pages that `arg` lists, if there are any to order.
+fn tracked_list<'d>(arg: &RawArg, task: &'d Declared) -> Option<Listed<'d>> {
+    let is_tracked = arg.access != Access::ReadFrozen && !arg.region.is_empty();
+    task.lists.of(arg).filter(|list| is_tracked && !list.indices.is_empty())
 }
 
 impl TensorMap {
-    pub fn new() -> Self {
-        let (arenas, tracks, vacant_tracks, found) = Default::default();
-        Self {
-            arenas,
-            tracks,
-            vacant_tracks,
-            capacity: FIRST_CAPACITY,
-            hand: 0,
-            busy_this_lap: 0,
-            found,
-        }
-    }
-
     /// Finds the entry of each argument, and refuses those that are flawed, foreign or aliased.
     /// No later task can tell that this was called.
     #[inline(always)]
     pub fn look_up(
         &mut self,
-        args: &mut [RawArg],
+        task: &mut Declared,
         owners: Owners<'_>,
         ledger: Ledger<'_>,
     ) -> Result<Found> {
-        let is_settled = self.find_settled(args, owners);
+        let is_settled = self.find_settled(&mut task.args, owners);
         if !is_settled {
-            self.find_any(args, owners, ledger)?;
+            self.find_any(task, owners, ledger)?;
         }
         Ok(Found { is_settled })
     }
@@ -97,8 +73,8 @@ impl TensorMap {
         // Settled entries overlap only if they are the same, so a bit for each rules out aliases.
         let (mut used, mut written, mut clashes) = (0, 0, 0);
         for arg in args.iter_mut() {
-            if !arg.is_guarded() {
-                if arg.is_frozen_of(owners) {
+            if !arg.is_guarded_box() {
+                if arg.is_frozen_box_of(owners) {
                     continue;
                 }
                 return false;
@@ -124,20 +100,27 @@ impl TensorMap {
     #[inline(never)]
     fn find_any(
         &mut self,
-        args: &mut [RawArg],
+        task: &mut Declared,
         owners: Owners<'_>,
         ledger: Ledger<'_>,
     ) -> Result<()> {
-        args.iter().enumerate().try_for_each(|(index, arg)| arg.check(index, owners))?;
-        check_aliases(args)?;
-        if self.arenas.table.len() + args.len() > self.capacity {
-            self.make_room(args.len(), ledger)?;
-        }
-        for arg in args.iter_mut().filter(|arg| arg.access != Access::ReadFrozen) {
+        task.args.iter().enumerate().try_for_each(|(index, arg)| arg.check(index, owners))?;
+        check_aliases(task.arguments())?;
+        self.make_room(task.args.len(), ledger)?;
+        for arg in task.args.iter_mut().filter(|arg| arg.access != Access::ReadFrozen) {
             // Other accesses only keep the tensor alive, as readers of its empty region.
-            let region = if arg.is_guarded() { arg.region } else { arg.region.emptied() };
+            let region = if arg.is_guarded_box() { arg.region } else { arg.region.emptied() };
             let known = self.arenas.table.find(region).map(|(id, _)| id);
             arg.word = known.unwrap_or_else(|| self.add_entry(region, ledger.lane));
+        }
+        for (arg, list) in task.args.iter().filter_map(|arg| Some((arg, tracked_list(arg, task)?)))
+        {
+            let Track { page_tables, index, .. } = &mut self.tracks[track_of(arg.region.storage())];
+            if page_tables.iter().all(|table| table.page_len != list.page_len) {
+                let table = PageTable::new(list.page_len, arg.region.shape().len());
+                page_tables.push(table.map_err(Error::system("map a tensor's page table"))?);
+                index.has_page_tables = true;
+            }
         }
         Ok(())
     }
@@ -147,36 +130,47 @@ impl TensorMap {
     #[inline(always)]
     pub fn record(
         &mut self,
-        (args, Found { is_settled }): (&mut [RawArg], Found),
+        (task, Found { is_settled }): (&mut Declared, Found),
         (ledger, ticket): (Ledger<'_>, Ticket),
         waits: &mut Vec<Wait>,
     ) {
         if is_settled {
-            return self.arenas.table.access(args, ledger, ticket, waits);
-        }
-        for arg in args {
-            self.index(arg, &mut Query { ledger, ticket, waits });
-            self.arenas.table.access(std::slice::from_mut(arg), ledger, ticket, waits);
+            self.arenas.table.access(&mut task.args, ledger, ticket, waits);
+        } else {
+            self.record_any(task, &mut Query { ledger, ticket, waits });
         }
     }
 
-    /// Indexes an argument's entry, and waits for the other entries in its way.
     #[inline(never)]
-    fn index(&mut self, arg: &RawArg, query: &mut Query<'_>) {
-        if arg.region.is_empty() {
+    fn record_any(&mut self, task: &mut Declared, query: &mut Query<'_>) {
+        let Self { arenas, tracks, .. } = self;
+        for arg in task.args.iter_mut().filter(|arg| arg.access != Access::ReadFrozen) {
+            let track = &mut tracks[arenas.table[arg.word].track as usize];
+            match arg.access {
+                _ if arg.region.is_empty() => {}
+                Access::ReadUnguarded => track.wait_without_trace(arg.region, false, arenas, query),
+                access if arg.is_guarded_box() => {
+                    track.enter(arg.word, access.writes(), arenas, query)
+                }
+                _ => {}
+            }
+            arenas.table.access(std::slice::from_mut(arg), query.ledger, query.ticket, query.waits);
+        }
+        if task.lists.is_empty() {
             return;
         }
-        if arg.access == Access::ReadUnguarded {
-            self.wait_without_trace(arg.region, false, query);
-        } else if arg.is_guarded() {
-            let (id, writes) = (arg.word, arg.access.writes());
-            let side = if writes { Side::Writes } else { Side::Reads };
-            let track = self.arenas.table[id].track as usize;
-            if self.tracks[track].index.admit(id, side, &mut self.arenas) {
-                self.wait_for_overlaps(track, arg.region, Some(id), writes, query);
-            }
-            self.tracks[track].index.insert(id, side, &mut self.arenas);
+        // Last, so that a list knows what the task waits for anyway.
+        for (arg, list) in task.args.iter().filter_map(|arg| Some((arg, tracked_list(arg, task)?)))
+        {
+            tracks[track_of(arg.region.storage())].enter_list(
+                list,
+                arg.access.writes(),
+                arenas,
+                query,
+            );
         }
+        query.waits.sort_unstable();
+        query.waits.dedup();
     }
 
     /// Appends what the host must wait for before it reads `region`, or before it `writes` it.
@@ -187,75 +181,39 @@ impl TensorMap {
         ledger: Ledger<'_>,
         waits: &mut Vec<Wait>,
     ) {
-        if !region.is_empty() {
-            self.wait_without_trace(
-                region,
-                writes,
-                &mut Query { ledger, ticket: Ticket::HOST, waits },
-            );
+        if let Some(track) =
+            self.tracks.get_mut(track_of(region.storage())).filter(|_| !region.is_empty())
+        {
+            let query = &mut Query { ledger, ticket: Ticket::HOST, waits };
+            track.wait_without_trace(region, writes, &mut self.arenas, query);
         }
+    }
+
+    /// The waits for every access to `storage`, of any kind, that has not finished.
+    pub fn unfinished(&self, storage: &Storage, ledger: Ledger<'_>) -> Vec<Wait> {
+        let first = self.tracks.get(track_of(storage)).map_or(NO_ENTRY, |track| track.first_entry);
+        let table = &self.arenas.table;
+        table.siblings_from(first).flat_map(|id| table[id].unfinished(id, ledger)).collect()
     }
 
     /// Drops the entries of `storage`. If one is not idle, stops and returns what it waits for.
     pub fn forget(&mut self, storage: &Storage, ledger: Ledger<'_>) -> Result<(), Wait> {
-        let track = storage.track.load(Ordering::Relaxed);
-        if track == Storage::UNTRACKED {
+        let number = track_of(storage);
+        if number >= self.tracks.len() {
             return Ok(());
         }
-        while let id = self.tracks[track as usize].first_entry
+        while let id = self.tracks[number].first_entry
             && id != NO_ENTRY
         {
-            let mut unfinished = Ok(());
-            for side in Side::BOTH {
-                self.arenas.table[id].waits(id, side, ledger, |wait| {
-                    if !ledger.lane.is_over(wait) {
-                        unfinished = Err(wait);
-                    }
-                });
-            }
-            unfinished?;
+            self.arenas.table[id].unfinished(id, ledger).next().map_or(Ok(()), Err)?;
             self.evict(id);
         }
-        self.tracks[track as usize].index.reset();
-        self.vacant_tracks.push(track);
+        let track = &mut self.tracks[number];
+        track.index.reset();
+        track.page_tables.clear();
+        self.vacant_tracks.push(number as u32);
         storage.track.store(Storage::UNTRACKED, Ordering::Relaxed);
         Ok(())
-    }
-
-    /// Waits as an access would, but leaves nothing for later ones to find.
-    fn wait_without_trace(&mut self, region: Region, writes: bool, query: &mut Query<'_>) {
-        let track = region.storage().track.load(Ordering::Relaxed);
-        if track != Storage::UNTRACKED {
-            self.wait_for_overlaps(track as usize, region, None, writes, query);
-        }
-    }
-
-    fn wait_for_overlaps(
-        &mut self,
-        track: usize,
-        region: Region,
-        own: Option<EntryId>,
-        writes: bool,
-        &mut Query { ledger, ticket, ref mut waits }: &mut Query<'_>,
-    ) {
-        let Self { arenas, tracks, found, .. } = self;
-        let index = &mut tracks[track].index;
-        let is_tile = own.is_some_and(|id| arenas.table[id].is_tile);
-        for &side in &Side::BOTH[..if writes { 2 } else { 1 }] {
-            let has_finished = |table: &Table, id| table[id].has_finished(id, side, ledger, ticket);
-            index.search((region, is_tile), side, arenas, has_finished, found);
-            for id in found.drain(..).filter(|&id| Some(id) != own) {
-                let entry = &arenas.table[id];
-                let finished = has_finished(&arenas.table, id);
-                if !finished {
-                    entry.waits(id, side, ledger, |wait| waits.push(wait));
-                }
-                // Whatever conflicts with a view that this write covers will find the write.
-                if finished || (writes && own.is_some() && region.covers(entry.region)) {
-                    index.remove(id, side, arenas);
-                }
-            }
-        }
     }
 
     fn add_entry(&mut self, region: Region, lane: &Lane) -> EntryId {
@@ -263,43 +221,23 @@ impl TensorMap {
         let mut track = storage.track.load(Ordering::Relaxed);
         if track == Storage::UNTRACKED {
             track = self.vacant_tracks.pop().unwrap_or_else(|| {
-                self.tracks.push(Track { index: Index::default(), first_entry: NO_ENTRY });
+                self.tracks.push(Track::default());
                 self.tracks.len() as u32 - 1
             });
             storage.track.store(track, Ordering::Relaxed);
         }
-        let first = &mut self.tracks[track as usize].first_entry;
-        self.arenas.table.insert(region, track, first, lane)
+        self.arenas.table.insert(region, track, &mut self.tracks[track as usize].first_entry, lane)
     }
 
-    /// Evicts the entry under the hand if it is idle. Makes more room if most of a lap was not.
-    fn advance_hand(&mut self, ledger: Ledger<'_>) {
-        let (id, table) = (self.hand, &self.arenas.table);
-        self.hand += 1;
-        if self.hand == table.id_bound() {
-            self.capacity = self.capacity.max(2 * self.busy_this_lap).min(MAX_VIEWS);
-            (self.hand, self.busy_this_lap) = (0, 0);
-        }
-        if !table.is_in_use(id) {
-            return;
-        }
-        if table[id].is_idle(id, ledger) {
-            self.evict(id);
-        } else {
-            self.busy_this_lap += 1;
-        }
-    }
-
-    /// Evicts a few entries for each of the `needed` that may be added, or all it can at the limit.
-    #[inline(never)]
-    fn make_room(&mut self, needed: usize, ledger: Ledger<'_>) -> Result<()> {
-        let lap = self.arenas.table.id_bound() as usize;
-        for step in 0..lap {
-            let limit = if step < EVICTION_STEPS * needed { self.capacity } else { MAX_VIEWS };
-            if self.arenas.table.len() + needed <= limit {
-                break;
-            }
-            self.advance_hand(ledger);
+    /// Sees to it that `needed` more entries can be added.
+    pub fn make_room(&mut self, needed: usize, ledger: Ledger<'_>) -> Result<()> {
+        let mut step = 0;
+        while self.clock.wants_step(step, needed, &self.arenas.table) {
+            self.clock
+                .advance(&self.arenas.table, ledger)
+                .into_iter()
+                .for_each(|id| self.evict(id));
+            step += 1;
         }
         if self.arenas.table.len() + needed > MAX_VIEWS {
             return Err(Error::TooManyViews { limit: MAX_VIEWS });

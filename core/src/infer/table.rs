@@ -134,6 +134,12 @@ impl Table {
         self.vacant.push(id);
     }
 
+    /// The entries of one tensor, given the first.
+    pub fn siblings_from(&self, first: EntryId) -> impl Iterator<Item = EntryId> {
+        let next = |&id: &EntryId| Some(self.siblings.get(id as usize)?.as_ref()?.next);
+        std::iter::successors(Some(first), next).take_while(|&id| id != NO_ENTRY)
+    }
+
     fn relink(&mut self, id: EntryId, change: impl FnOnce(&mut Siblings)) {
         self.siblings.get_mut(id as usize).and_then(Option::as_mut).map(change);
     }

@@ -15,7 +15,7 @@ use super::gate::Gate;
 use super::sleepers::{Bells, Sleepers};
 use crate::sync::shim::{CHAOS, fence_after_rmw};
 use crate::sync::{Queue, Signal};
-use crate::task::{Lanes, Route, Task, TaskId};
+use crate::task::{Lanes, Priority, Route, Task, TaskId};
 
 /// Beyond this a bigger ring costs more in cache than the overflow costs in time.
 const MAX_RING: usize = if CHAOS { 8 } else { 4096 };
@@ -23,8 +23,8 @@ const MAX_RING: usize = if CHAOS { 8 } else { 4096 };
 /// What other threads see of one worker.
 pub struct Post {
     pub gate: CachePadded<Gate>,
-    /// Tasks for this worker alone.
-    pub inbox: Queue,
+    /// Tasks for this worker alone, by priority.
+    inboxes: [Queue; 2],
     /// Those that it has found ready and set aside. Only a shutdown takes them from it.
     pub aside: Queue,
     /// Those that it had set aside when it last prepared a turn.
@@ -36,8 +36,8 @@ pub struct Post {
 
 /// Workers that can run the same kernels: the CPU threads, or one device's queues.
 pub struct Pool {
-    /// Tasks for any of them.
-    pub queue: Queue,
+    /// Tasks for any of them, by priority.
+    queues: [Queue; 2],
     pub workers: Range<usize>,
     pub device: Option<DeviceId>,
     /// How many of the workers are lost.
@@ -45,15 +45,27 @@ pub struct Pool {
 }
 
 impl Post {
-    /// For `inbox`, `aside` and `owed`.
-    pub fn feeds<'b>(&'b self, lanes: &'b Lanes) -> [Feed<'b>; 3] {
-        [&self.inbox, &self.aside, &self.owed].map(|queue| Feed::new(queue, lanes))
+    /// For the urgent inbox, the bulk one, `aside` and `owed`.
+    pub fn feeds<'b>(&'b self, lanes: &'b Lanes) -> [Feed<'b>; 4] {
+        [&self.inboxes[0], &self.inboxes[1], &self.aside, &self.owed]
+            .map(|queue| Feed::new(queue, lanes))
+    }
+
+    #[inline]
+    pub fn has_mail(&self, priority: Priority) -> bool {
+        !self.inboxes[priority as usize].is_empty()
     }
 }
 
 impl Pool {
-    pub fn feed<'b>(&'b self, lanes: &'b Lanes) -> Feed<'b> {
-        Feed::new(&self.queue, lanes)
+    /// By priority.
+    pub fn feeds<'b>(&'b self, lanes: &'b Lanes) -> [Feed<'b>; 2] {
+        self.queues.each_ref().map(|queue| Feed::new(queue, lanes))
+    }
+
+    #[inline]
+    pub fn has_queued(&self, priority: Priority) -> bool {
+        !self.queues[priority as usize].is_empty()
     }
 }
 
@@ -82,17 +94,18 @@ impl Board {
         memory: Arc<Memory>,
     ) -> (Self, Vec<Worker<TaskId>>) {
         let (mut posts, mut pools, mut deques) = (Vec::new(), Vec::new(), Vec::new());
+        let queue = |capacity: usize| Queue::new(capacity.min(MAX_RING));
         for Crew { device, bells } in crews {
             let first = posts.len();
             for bell in bells {
                 let stealer = deques.push_mut(Worker::new_fifo()).stealer();
-                let [inbox, aside, owed] =
-                    [window.next_multiple_of(64), 256, 256].map(|it| Queue::new(it.min(MAX_RING)));
+                let inboxes = [window.next_multiple_of(64); 2].map(queue);
+                let [aside, owed] = [256; 2].map(queue);
                 let (gate, pool) = (CachePadded::default(), pools.len() as u8);
-                posts.push(Post { gate, inbox, aside, owed, pool, bell, stealer });
+                posts.push(Post { gate, inboxes, aside, owed, pool, bell, stealer });
             }
-            let (queue, workers) = (Queue::new(MAX_RING), first..posts.len());
-            pools.push(Pool { queue, workers, device, lost: AtomicUsize::new(0) });
+            let (queues, workers) = ([MAX_RING; 2].map(queue), first..posts.len());
+            pools.push(Pool { queues, workers, device, lost: AtomicUsize::new(0) });
         }
         let cpus = pools.iter().find(|pool| pool.device.is_none());
         let sleepers = Sleepers::new(cpus.map_or(0, |pool| pool.workers.len()));
@@ -125,20 +138,20 @@ impl Board {
 
     /// Queues a single where its route says, and wakes a worker if need be. Leaves the caller fenced.
     pub fn send(&self, task: Task<'_>, lanes: &Lanes) {
-        self.send_by(task.record().route(), task, lanes);
+        self.send_by((task.record().route(), task.record().traits().priority()), task, lanes);
     }
 
-    /// [`send`](Self::send) for a caller that has the task's route at hand.
+    /// [`send`](Self::send) for a caller that has the task's route and priority at hand.
     #[inline(always)]
-    pub fn send_by(&self, route: Route, task: Task<'_>, lanes: &Lanes) {
+    pub fn send_by(&self, (route, priority): (Route, Priority), task: Task<'_>, lanes: &Lanes) {
         let id = task.into_id().to_bits();
         match route {
             Route::Worker(worker) => {
-                self.posts[usize::from(worker)].inbox.push(id, lanes);
+                self.posts[usize::from(worker)].inboxes[priority as usize].push(id, lanes);
                 self.bell(worker.into()).notify_after_rmw();
             }
             Route::Pool(pool) => {
-                self.pools[usize::from(pool)].queue.push(id, lanes);
+                self.pools[usize::from(pool)].queues[priority as usize].push(id, lanes);
                 fence_after_rmw();
                 self.announce(pool);
             }
@@ -174,7 +187,7 @@ impl Board {
     /// Whether there is a task that any worker of `pool` may take.
     #[inline]
     pub fn has_any(&self, pool: &Pool) -> bool {
-        !pool.queue.is_empty()
+        !pool.queues.iter().all(Queue::is_empty)
             || self.posts[pool.workers.clone()].iter().any(|post| !post.stealer.is_empty())
     }
 

@@ -11,7 +11,7 @@ use crate::ready::{Board, Crew};
 use crate::schedule::{OnReport, Scheduler, Watchdog};
 use crate::submit::Hub;
 use crate::sync::lock;
-use crate::task::{Lanes, Lifecycle, MAX_WINDOW, TaskId};
+use crate::task::{Cancellations, Lanes, Lifecycle, MAX_WINDOW, TaskId};
 use crate::tensor::Store;
 use crate::{Error, Report, Result, Runtime};
 
@@ -138,11 +138,14 @@ impl Builder {
         let memory = Arc::new(Memory::new(self.heap_bytes).map_err(Error::system("map the heap"))?);
         let crews = cpu_crew.into_iter().chain(device_crews).collect();
         let (board, mut deques) = Board::new(crews, self.window, Arc::clone(&memory));
+        let store = Arc::new(Store::new(memory));
+        let cancellations = Arc::new(Cancellations::new(Arc::clone(&store)));
         let engine = Engine {
             lifecycle: Lifecycle::default(),
-            store: Arc::new(Store::new(memory)),
+            store,
             lanes: Lanes::new(self.window),
-            scheduler: Scheduler::new(cpus + queues),
+            scheduler: Scheduler::new(cpus + queues, Arc::clone(&cancellations)),
+            cancellations,
             board,
         };
         let seating = Seating::new(cores, cpus + queues + proxies, self.pin, self.spin);

@@ -127,6 +127,7 @@ impl Runtime {
             engine
                 .store
                 .progress
+                .signal
                 .wait_until(Spin::NEVER, Some(deadline), || !engine.lanes.has_unfinished())
         };
         engine.advance(Phase::Draining);

@@ -2,7 +2,9 @@
 //!
 //! Waking a parked thread costs hundreds of times more than a step, so whichever thread causes an
 //! event takes the step itself, behind a [`Token`]. The scheduler's own thread takes over when
-//! requests keep coming, and looks for cancelled groups.
+//! requests keep coming, and after a cancellation.
+
+use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
@@ -10,7 +12,9 @@ use super::lineup::{Gates, Lineup};
 use crate::ready::{Board, Launch};
 use crate::sync::shim::{AtomicBool, Ordering};
 use crate::sync::{Alarm, Signal, Spin, Stack, Token};
-use crate::task::{Group, Lanes, Lifecycle, Phase, Progress, Stage, Task, TaskId, TaskList};
+use crate::task::{
+    Cancellations, Group, Lanes, Lifecycle, Phase, Progress, Stage, Task, TaskId, TaskList,
+};
 
 /// How many rounds a thread with work of its own does for others before it hands over.
 const ROUNDS: usize = 16;
@@ -19,7 +23,7 @@ pub struct Scheduler {
     /// Ready groups that no step has seen yet.
     arrivals: CachePadded<Stack>,
     token: CachePadded<Token<State>>,
-    has_cancellations: AtomicBool,
+    cancellations: Arc<Cancellations>,
     /// There are as many barriers as workers. A group gives its own back before its last worker is
     /// idle, so one is always free for a group that can launch.
     barriers_in_use: Box<[AtomicBool]>,
@@ -29,6 +33,8 @@ pub struct Scheduler {
 struct State {
     lineup: Lineup<TaskId>,
     arrived: Vec<TaskId>,
+    /// For each barrier, the address of the run whose cancellation must close it.
+    barrier_runs: Vec<Option<usize>>,
 }
 
 impl Gates for Board {
@@ -47,11 +53,16 @@ impl Gates for Board {
 }
 
 impl Scheduler {
-    pub fn new(workers: usize) -> Self {
+    pub fn new(workers: usize, cancellations: Arc<Cancellations>) -> Self {
         Self {
             arrivals: CachePadded::default(),
-            token: Token::new(State { lineup: Lineup::new(workers), arrived: Vec::new() }).into(),
-            has_cancellations: AtomicBool::new(false),
+            token: Token::new(State {
+                lineup: Lineup::new(workers),
+                arrived: Vec::new(),
+                barrier_runs: vec![None; workers],
+            })
+            .into(),
+            cancellations,
             barriers_in_use: (0..workers).map(|_| AtomicBool::new(false)).collect(),
             stepped: CachePadded::default(),
         }
@@ -65,13 +76,6 @@ impl Scheduler {
     /// Waits until a step, which must have been asked for, has reserved or queued for `group`.
     pub fn wait_until_seen(&self, group: &Group, spin: Spin) {
         self.stepped.wait(spin, || group.stage() != Stage::Unseen);
-    }
-
-    /// Has the scheduler's thread withdraw the groups of runs that have been cancelled.
-    pub fn note_cancellation(&self, alarm: &Alarm) {
-        // Pairs with the swap in `round`, so that it sees the run's flag.
-        self.has_cancellations.store(true, Ordering::Release);
-        alarm.ring();
     }
 
     pub fn release_barrier(&self, barrier: u8) {
@@ -97,7 +101,7 @@ impl Scheduler {
 
     fn round<'l>(
         &self,
-        State { lineup, arrived }: &mut State,
+        State { lineup, arrived, barrier_runs }: &mut State,
         board: &Board,
         lanes: &'l Lanes,
         lifecycle: &Lifecycle,
@@ -107,11 +111,16 @@ impl Scheduler {
         // until the group is withdrawn or launched.
         let held = |id| unsafe { Task::claim(lanes, id) };
         let closing = lifecycle.has_reached(Phase::Cancelling);
-        let is_cancelled = |id| closing || held(id).record().run().is_cancelled();
+        let is_cancelled = |id| held(id).stop_reason(lifecycle).is_some();
 
-        let mut any_cancelled = closing
-            || (self.has_cancellations.load(Ordering::Relaxed)
-                && self.has_cancellations.swap(false, Ordering::Acquire));
+        let stopped = self.cancellations.take_for_step();
+        for run in stopped.iter().flatten() {
+            let barriers =
+                (0..).zip(&*barrier_runs).filter(|(_, it)| **it == Some(run.as_ptr().addr()));
+            barriers
+                .for_each(|(barrier, _): (usize, _)| board.memory.barrier(barrier as u8).close());
+        }
+        let mut any_cancelled = closing || stopped.is_some();
         arrived.extend(self.arrivals.take_all(lanes).map(TaskId::from_bits));
         for &id in arrived.iter().rev() {
             lineup.push(id, held(id).group().targets);
@@ -131,7 +140,10 @@ impl Scheduler {
             task.group().set_stage(Stage::Queued);
         }
         for &id in &lineup.launches {
-            self.launch(held(id), lineup, board);
+            let task = held(id);
+            let record = task.record();
+            let run = (!record.traits().always()).then(|| record.run_pointer().addr().get());
+            barrier_runs[self.launch(task, lineup, board)] = run;
         }
         if any_arrived {
             self.stepped.notify();
@@ -142,7 +154,8 @@ impl Scheduler {
         }
     }
 
-    fn launch(&self, task: Task<'_>, lineup: &Lineup<TaskId>, board: &Board) {
+    /// Returns the number of the group's barrier.
+    fn launch(&self, task: Task<'_>, lineup: &Lineup<TaskId>, board: &Board) -> usize {
         let group = task.group();
         let (first, targets) = (group.members[0].worker, group.targets);
         let is_free = |&barrier: &usize| !self.barriers_in_use[barrier].load(Ordering::Acquire);
@@ -164,5 +177,6 @@ impl Scheduler {
                 .launch(Launch { task, rank: rank as u8 }, lineup.is_reserved(worker));
         }
         targets.iter().for_each(|worker| board.bell(worker).notify());
+        barrier
     }
 }

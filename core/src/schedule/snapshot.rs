@@ -120,7 +120,12 @@ impl Snapshot {
             if let Progress::Running(Some(worker)) = seen.progress {
                 self.workers[usize::from(worker)].running = Some(name);
             }
-            let is_join = seen.record.kind() == Kind::Join;
+            let crossing = seen
+                .record
+                .crossing()
+                .filter(|it| seen.record.kind() == Kind::Follow && !it.is_reached());
+            let status = crossing.map_or(status, |crossing| Status::Waiting(vec![crossing.name]));
+            let is_join = seen.record.kind().is_instant();
             let workers = if is_join { 0..0 } else { board.workers(seen.record.route()) };
             return TaskSnapshot { name, targets: Targets::OneOf(workers), status, key };
         };

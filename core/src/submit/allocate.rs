@@ -1,26 +1,27 @@
 //! Making tensors.
 
-use doorbell_hal::Element;
+use doorbell_hal::{Element, ElementType};
 
 use super::Stream;
 use super::stream::State;
+use super::waiting::Obstacle;
 use crate::sync::Spin;
-use crate::tensor::{Access, Buffer, Shape};
+use crate::tensor::{Access, Block, Buffer, Handle, Owners, Shape};
 use crate::{Error, Event, Frozen, Result, Tensor};
 
-/// A tensor that could not be frozen, and why.
+/// An error, with what the call that it refused would have used up.
 #[derive(Debug, thiserror::Error)]
 #[error("{error}")]
-pub struct FreezeError<T: Element> {
-    /// The tensor, as it was.
-    pub tensor: Tensor<T>,
+pub struct Refused<T> {
+    /// As it was.
+    pub value: T,
     /// Why.
     pub error: Error,
 }
 
-impl<T: Element> From<FreezeError<T>> for Error {
-    fn from(failed: FreezeError<T>) -> Self {
-        failed.error
+impl<T> From<Refused<T>> for Error {
+    fn from(refused: Refused<T>) -> Self {
+        refused.error
     }
 }
 
@@ -48,12 +49,12 @@ impl Stream {
     ///
     /// [`Error::OutOfMemory`] at once if they cannot.
     pub fn zeros<T: Element>(&self, shape: impl AsRef<[usize]>) -> Result<Tensor<T>> {
-        self.allocate(Shape::of::<T>(shape.as_ref())?, true)
+        self.allocate_as(Shape::of::<T>(shape.as_ref())?, true)
     }
 
     /// As [`zeros`](Self::zeros), but the elements are whatever an earlier tensor of any stream left.
     pub fn scratch<T: Element>(&self, shape: impl AsRef<[usize]>) -> Result<Tensor<T>> {
-        self.allocate(Shape::of::<T>(shape.as_ref())?, false)
+        self.allocate_as(Shape::of::<T>(shape.as_ref())?, false)
     }
 
     /// As [`zeros`](Self::zeros), but holding a copy of `values`.
@@ -62,7 +63,7 @@ impl Stream {
         shape: impl AsRef<[usize]>,
         values: &[T],
     ) -> Result<Tensor<T>> {
-        let tensor = self.allocate(Shape::holding::<T>(shape.as_ref(), values.len())?, false)?;
+        let tensor = self.allocate_as(Shape::holding::<T>(shape.as_ref(), values.len())?, false)?;
         let whole = tensor.read().raw.region;
         // SAFETY: the tensor is new, and holds as many elements as `values`.
         unsafe {
@@ -84,11 +85,14 @@ impl Stream {
     /// # Errors
     ///
     /// If it has other handles, is spoiled, or is another stream's. The error gives it back.
-    pub fn freeze<T: Element>(&mut self, tensor: Tensor<T>) -> Result<Frozen<T>, FreezeError<T>> {
+    pub fn freeze<T: Element>(
+        &mut self,
+        tensor: Tensor<T>,
+    ) -> Result<Frozen<T>, Refused<Tensor<T>>> {
         match self.let_go(&tensor) {
             // SAFETY: `let_go` has seen to all of it.
-            Ok(()) => Ok(unsafe { tensor.into_frozen(&self.hub.frozen) }),
-            Err(error) => Err(FreezeError { tensor, error }),
+            Ok(()) => Ok(unsafe { tensor.move_to(&self.hub.frozen) }),
+            Err(error) => Err(Refused { value: tensor, error }),
         }
     }
 
@@ -97,42 +101,65 @@ impl Stream {
         if !tensor.is_only_handle() {
             return Err(Error::StillShared);
         }
-        let region = self.acquire(tensor.view(), Access::Read)?;
-        let State { map, holdings, .. } = &mut *self.state.borrow_mut();
-        while let Err(wait) = map.forget(region.storage(), holdings.window.ledger(&self.lane)) {
-            self.wait_for(wait, self.begin_call()?)?;
-        }
-        Ok(())
+        self.acquire(tensor.view(), Access::Read)?;
+        self.wait_until_idle(tensor)
     }
 
-    fn allocate<T: Element>(&self, shape: Shape, zeroed: bool) -> Result<Tensor<T>> {
+    pub(super) fn wait_until_idle<T: Element>(&self, tensor: &Tensor<T>) -> Result<()> {
+        let may_wait = self.begin_call()?;
+        tensor.read().raw.check(0, Owners { stream: &self.owner, frozen: &self.hub.frozen })?;
+        let State { map, holdings, .. } = &*self.state.borrow();
+        let unfinished = map.unfinished(&tensor.storage, holdings.window.ledger(&self.lane));
+        unfinished.into_iter().try_for_each(|wait| self.wait_for(wait, may_wait))
+    }
+
+    fn allocate_as<T: Element>(&self, shape: Shape, zeroed: bool) -> Result<Tensor<T>> {
+        // SAFETY: that is the type asked for.
+        self.allocate(shape, T::TYPE, zeroed).map(|handle| unsafe { Tensor::of(handle) })
+    }
+
+    pub(super) fn allocate(
+        &self,
+        shape: Shape,
+        element: ElementType,
+        zeroed: bool,
+    ) -> Result<Handle> {
+        self.begin_call()?;
+        let bytes = shape.len() * element.bytes();
+        let reserved = self.state.borrow_mut().reserved.split(bytes);
+        let block = reserved.map_or_else(|| self.heap_block(bytes), Ok)?;
+        // SAFETY: the block is new, from this stream's heap, and of the size for this shape and type.
+        Ok(unsafe {
+            Handle::new(
+                &self.owner,
+                shape,
+                Buffer::in_block(&self.owner.store.heap, block, element, zeroed),
+            )
+        })
+    }
+
+    pub(super) fn heap_block(&self, bytes: usize) -> Result<Block> {
         let may_wait = self.begin_call()?;
         self.collect();
         let engine = &self.hub.engine;
-        let allocate = || Buffer::allocate::<T>(&engine.store.heap, shape.len(), zeroed);
+        let heap = &engine.store.heap;
         let after_sweeping = || {
             engine.lifecycle.ensure_running()?;
             let pending = engine.sweep();
-            allocate().map_or_else(
-                || {
-                    engine
-                        .store
-                        .heap
-                        .ensure_could_fit(shape.len() * size_of::<T>(), pending)
-                        .and(Err(Error::WouldBlock))
-                },
+            heap.allocate(bytes).map_or_else(
+                || heap.ensure_could_fit(bytes, pending).and(Err(Error::WouldBlock)),
                 Ok,
             )
         };
-        let mut buffer = allocate().map_or_else(after_sweeping, Ok);
-        let must_wait = |buffer: &Result<_>| may_wait && matches!(buffer, Err(Error::WouldBlock));
-        if must_wait(&buffer) {
-            engine.store.progress.wait(Spin::NEVER, || {
-                buffer = after_sweeping();
-                !must_wait(&buffer)
+        let mut block = heap.allocate(bytes).map_or_else(after_sweeping, Ok);
+        let must_wait = |block: &Result<_>| may_wait && matches!(block, Err(Error::WouldBlock));
+        if must_wait(&block) {
+            engine.store.progress.signal.wait(Spin::NEVER, || {
+                block = after_sweeping();
+                !must_wait(&block)
             });
         }
-        // SAFETY: the buffer was made for this shape and type, from this stream's heap.
-        Ok(unsafe { Tensor::new(&self.owner, shape, buffer?) })
+        self.obstacle.set(Obstacle::Heap);
+        block
     }
 }

@@ -4,76 +4,93 @@ use std::sync::Arc;
 
 use doorbell_hal::sync::Member;
 use doorbell_hal::user_code::KernelResult;
-use doorbell_hal::{DeviceId, Kernel};
+use doorbell_hal::{DeviceId, Element, Kernel};
 
-use super::{RunBuilder, placement};
-use crate::task::{Group, GroupMember, MemberKernel, member_closure};
-use crate::tensor::{Args, Data};
-use crate::{Error, Event, Result};
+use super::placement::{self, Scalar};
+use super::{RunBuilder, Target};
+use crate::task::{Group, GroupMember, MemberKernel, Route, Summary, Traits, outcome};
+use crate::tensor::{Access, Args, Bind, Data};
+use crate::{Error, Event, Result, View};
 
 /// A group that is being described: one graph node whose members all start together.
 ///
 /// Members are ranked in the order that they are added. The first mistake in any of them is
 /// returned by [`spawn`](Self::spawn).
 #[must_use = "a group does nothing until it is spawned"]
-pub struct GroupBuilder<'r, 's> {
-    run: &'r mut RunBuilder<'s>,
+pub struct GroupBuilder<'r, S> {
+    target: &'r mut S,
     /// Not shared until it is submitted.
     group: Result<Arc<Group>>,
-    name: &'static str,
+    summary: Summary,
 }
 
-impl<'r, 's> GroupBuilder<'r, 's> {
-    pub(super) fn new(run: &'r mut RunBuilder<'s>, mut group: Arc<Group>) -> Self {
-        if let Some(group) = Arc::get_mut(&mut group) {
-            group.clear();
-        }
-        Self { run, group: Ok(group), name: "group" }
+#[expect(private_bounds, reason = "only a run and a recording are targets")]
+impl<'r, S: Target> GroupBuilder<'r, S> {
+    pub(super) fn new(target: &'r mut S, mut group: Arc<Group>) -> Self {
+        target.declared().clear();
+        Arc::get_mut(&mut group).map(Group::clear);
+        let summary = Summary { name: "group", route: Route::UNUSED, traits: Traits::default() };
+        Self { target, group: Ok(group), summary }
     }
 
     /// Names the group in failures and reports.
     pub fn name(&mut self, name: &'static str) -> &mut Self {
-        self.name = name;
+        self.summary.name = name;
         self
     }
 
-    /// Waits for the task that last signalled `event`, and is skipped if that one did not succeed.
+    /// As [`TaskBuilder::after`](crate::TaskBuilder::after).
     pub fn after(&mut self, event: &'r Event) -> &mut Self {
-        event.0.read().declare(self.run.args());
+        event.declare_after(self.target.declared());
         self
     }
 
     /// Makes `event` stand for this group.
     pub fn signal(&mut self, event: &'r Event) -> &mut Self {
-        event.0.write().declare(self.run.args());
+        event.declare_signal(self.target.declared());
         self
     }
 
-    /// Adds a closure on a CPU worker.
-    pub fn member<A, F, R>(&mut self, worker: usize, args: A, kernel: F) -> &mut Self
-    where
-        A: Args + 'r,
-        F: for<'k> FnOnce(Data<'k, A>, &mut Member<'_>) -> R + Send + 'static,
-        R: KernelResult,
-    {
-        let first = self.run.args().len();
-        let closure = member_closure(args.declare(self.run.args()), kernel);
-        let kernel = placement::check_arg_count(self.run.args().len() - first)
-            .map(|()| MemberKernel::Closure(Some(closure).into()));
-        self.add((worker, None), type_name::<F>(), first, kernel)
+    /// As [`TaskBuilder::always`](crate::TaskBuilder::always). A member can ask
+    /// [what is spoiled](Member::is_spoiled).
+    pub fn always(&mut self) -> &mut Self {
+        self.summary.traits = self.summary.traits.with(Traits::ALWAYS);
+        self
     }
 
-    /// Adds a call of a device's kernel on one of that device's queues.
-    pub fn call(
+    /// As [`TaskBuilder::only_if`](crate::TaskBuilder::only_if).
+    pub fn only_if<T: Element>(&mut self, condition: impl Into<View<'r, T>>) -> &mut Self {
+        self.target.declared().args.push(condition.into().with_access::<()>(Access::Condition).raw);
+        self.summary.traits = self.summary.traits.with(Traits::CONDITIONAL);
+        self
+    }
+
+    /// Adds the closure that `make` makes for the binder of `args`.
+    pub(super) fn add_closure<A: Args>(
         &mut self,
         worker: usize,
-        args: impl Args + 'r,
-        kernel: &Kernel,
-        scalars: &[u64],
+        name: &'static str,
+        args: A,
+        make: impl FnOnce(A::Binder) -> MemberKernel,
     ) -> &mut Self {
-        let first = self.run.args().len();
-        args.declare(self.run.args());
-        let call = placement::device_call(kernel, &self.run.args()[first..], first, scalars);
+        let first = self.target.declared().args.len();
+        let kernel = make(args.declare(self.target.declared()));
+        let kernel =
+            placement::check_arg_count(self.target.declared().args.len() - first).map(|()| kernel);
+        self.add((worker, None), name, first, kernel)
+    }
+
+    pub(super) fn add_call(
+        &mut self,
+        worker: usize,
+        args: impl Args,
+        kernel: &Kernel,
+        scalars: &[impl Into<Scalar> + Copy],
+    ) -> &mut Self {
+        let first = self.target.declared().args.len();
+        args.declare(self.target.declared());
+        let numbers = first..self.target.declared().args.len();
+        let call = placement::device_call(self.target, kernel, numbers, scalars);
         self.add(
             (worker, Some(&kernel.device)),
             kernel.name,
@@ -90,9 +107,8 @@ impl<'r, 's> GroupBuilder<'r, 's> {
         kernel: Result<MemberKernel>,
     ) -> &mut Self {
         let Some(group) = self.group.as_mut().ok().and_then(Arc::get_mut) else { return self };
-        let args = first_arg..self.run.args().len();
-        let route = placement::route(&self.run.hub.engine.board, Some(worker), device, name);
-        match route.and(kernel) {
+        let args = first_arg..self.target.declared().args.len();
+        match placement::route(self.target.board(), Some(worker), device, name).and(kernel) {
             Ok(kernel) if group.targets.insert(worker) => {
                 group.members.push(GroupMember {
                     worker,
@@ -120,12 +136,46 @@ impl<'r, 's> GroupBuilder<'r, 's> {
         if group.members.is_empty() {
             return Err(Error::EmptyGroup);
         }
-        self.run.submit_group(self.name, group)
+        placement::check_conditions(&self.target.declared().args, self.summary.traits)?;
+        self.target.add_group(self.summary, group)
     }
 }
 
-impl fmt::Debug for GroupBuilder<'_, '_> {
+impl<'r> GroupBuilder<'r, RunBuilder<'_>> {
+    /// Adds a closure on a CPU worker.
+    pub fn member<A, F, R>(&mut self, worker: usize, args: A, kernel: F) -> &mut Self
+    where
+        A: Args + 'r,
+        F: for<'k> FnOnce(Data<'k, A>, &mut Member<'_>) -> R + Send + 'static,
+        R: KernelResult,
+    {
+        self.add_closure(worker, type_name::<F>(), args, |binder| member_closure(binder, kernel))
+    }
+
+    /// Adds a call of a device's kernel on one of that device's queues.
+    pub fn call(
+        &mut self,
+        worker: usize,
+        args: impl Args + 'r,
+        kernel: &Kernel,
+        scalars: &[u64],
+    ) -> &mut Self {
+        self.add_call(worker, args, kernel, scalars)
+    }
+}
+
+fn member_closure<B: Bind, R: KernelResult>(
+    binder: B,
+    kernel: impl for<'k> FnOnce(B::Data<'k>, &mut Member<'_>) -> R + Send + 'static,
+) -> MemberKernel {
+    MemberKernel::Closure(std::sync::Mutex::new(Some(Box::new(move |mut args, member| {
+        // SAFETY: the only caller is `Task::run_member`, which keeps the type's contract.
+        outcome(|| kernel(unsafe { binder.bind(&mut args) }, member))
+    }))))
+}
+
+impl<S> fmt::Debug for GroupBuilder<'_, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("GroupBuilder").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("GroupBuilder").field("name", &self.summary.name).finish_non_exhaustive()
     }
 }

@@ -46,7 +46,8 @@ impl Hub {
         let mut drained = Vec::new();
         if free.is_empty() {
             drained.extend(draining.extract_if(.., |(lane, holdings)| {
-                holdings.runs.have_all_ended() && holdings.window.is_drained(lanes.get(*lane))
+                holdings.runs.are_all_spent(lanes.get(*lane))
+                    && holdings.window.is_drained(lanes.get(*lane))
             }));
             free.extend(drained.iter().map(|(lane, _)| lane));
         }

@@ -1,41 +1,44 @@
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Instant;
 
 use doorbell_hal::Element;
 
 use super::stream::State;
-use super::{GroupBuilder, Hub, Stream, TaskBuilder};
+use super::{GroupBuilder, Hub, Stream, Target, TaskBuilder};
 use crate::execute::Finisher;
-use crate::task::{Group, Kind, Payload, Route, RunState, Summary, Task};
-use crate::tensor::{Args, Form, Owners, RawArg};
-use crate::{Result, View};
+use crate::ready::Board;
+use crate::task::{Blocks, Body, Group, Payload, RunState, Stop, Summary, Task, Traits};
+use crate::tensor::{Args, Declared, Form, Owners};
+use crate::{Canceller, Priority, Result, View};
 
 /// Adds tasks to a run. It also stands for its [`Stream`], to make temporaries and events.
 pub struct RunBuilder<'s> {
-    stream: &'s mut Stream,
-    run: &'s RunState,
-    tasks: u64,
+    pub(super) stream: &'s mut Stream,
+    pub(super) run: &'s Arc<RunState>,
+    /// What every task of the run has.
+    pub(super) traits: Traits,
+    pub(super) tasks: u64,
     is_finished: bool,
 }
 
 impl<'s> RunBuilder<'s> {
     #[inline]
-    pub(super) fn new(stream: &'s mut Stream, run: &'s RunState) -> Self {
-        Self { stream, run, tasks: 0, is_finished: false }
+    pub(super) fn new(stream: &'s mut Stream, run: &'s Arc<RunState>, priority: Priority) -> Self {
+        let traits = if priority == Priority::Bulk { Traits::BULK } else { Traits::default() };
+        Self { stream, run, traits, tasks: 0, is_finished: false }
     }
 
     /// Begins a single that uses `args`.
     #[inline]
-    pub fn task<A: Args>(&mut self, args: A) -> TaskBuilder<'_, 's, A> {
-        self.args().clear();
+    pub fn task<A: Args>(&mut self, args: A) -> TaskBuilder<'_, Self, A> {
         TaskBuilder::new(self, args)
     }
 
     /// Begins a group.
-    pub fn group(&mut self) -> GroupBuilder<'_, 's> {
-        self.args().clear();
-        let group = self.stream.state.get_mut().holdings.window.spare_group();
+    pub fn group(&mut self) -> GroupBuilder<'_, Self> {
+        let group = self.state().holdings.window.spare_group();
         GroupBuilder::new(self, group)
     }
 
@@ -49,82 +52,114 @@ impl<'s> RunBuilder<'s> {
         &mut self,
         view: impl Into<View<'t, T, F>>,
     ) -> Result<()> {
-        self.task(view.into().write()).name("accept").join()
+        self.task(view.into().write()).name("accept").always().join()
     }
 
-    /// The arguments of the task being built.
+    /// Cancels the run at `deadline`, if it has not ended by then. Of several, the earliest counts.
+    pub fn set_deadline(&self, deadline: Instant) {
+        self.run.cancellations.set_deadline(self.run, deadline);
+    }
+
+    /// Something that can cancel this run, or that a kernel can ask whether it has been.
+    pub fn canceller(&self) -> Canceller {
+        Canceller(Arc::clone(self.run))
+    }
+
     #[inline]
-    pub(super) fn args(&mut self) -> &mut Vec<RawArg> {
-        &mut self.stream.state.get_mut().args
+    pub(super) fn state(&mut self) -> &mut State {
+        self.stream.state.get_mut()
     }
 
-    /// Checks the task being built, finds it a slot, and infers its waits.
+    /// Checks the declared arguments, finds their task a slot, and infers its waits.
     ///
     /// After this it must be published, since later tasks will wait for it.
     #[inline(never)]
-    fn prepare(&mut self) -> Result<()> {
+    pub(super) fn prepare(&mut self) -> Result<()> {
         let may_wait = self.stream.begin_call()?;
+        self.check_and_record(may_wait)
+    }
+
+    /// [`prepare`](Self::prepare) for a caller that has begun its call and made room.
+    pub(super) fn infer(&mut self) -> Result<()> {
+        self.check_and_record(false)
+    }
+
+    #[inline(always)]
+    fn check_and_record(&mut self, may_wait: bool) -> Result<()> {
         let Stream { hub, owner, lane, state, .. } = &mut *self.stream;
-        let State { args, holdings, map, .. } = state.get_mut();
+        let State { declared, holdings, map, .. } = state.get_mut();
         let owners = Owners { stream: owner, frozen: &hub.frozen };
-        let found = map.look_up(args, owners, holdings.window.ledger(lane))?;
+        let found = map.look_up(declared, owners, holdings.window.ledger(lane))?;
         if !holdings.window.has_room() {
             // This may forget dropped tensors, but the arguments still have handles.
-            self.stream.make_room(may_wait)?;
+            self.stream.make_room(1, may_wait)?;
         }
         let Stream { lane, state, .. } = &mut *self.stream;
-        let State { args, waits, holdings, map, .. } = state.get_mut();
+        let State { declared, waits, holdings, map, .. } = state.get_mut();
         waits.clear();
         map.record(
-            (args, found),
+            (declared, found),
             (holdings.window.ledger(lane), holdings.window.next_ticket()),
             waits,
         );
-        self.tasks += 1;
         Ok(())
     }
 
     /// Writes the record of the task that has just been prepared.
     #[inline(always)]
-    fn publish(
-        &mut self,
-        name: &'static str,
-        route: Route,
-        payload: impl Payload,
-    ) -> (&Hub, Task<'_>) {
+    pub(super) fn publish(&mut self, summary: Summary, payload: impl Payload) -> (&Hub, Task<'_>) {
+        self.tasks += 1;
         let Stream { hub, lane, state, .. } = &mut *self.stream;
-        let State { args, waits, holdings, .. } = state.get_mut();
-        let summary = Summary { name, run: self.run, route };
+        let State { declared, waits, holdings, .. } = state.get_mut();
+        let summary = Summary { traits: summary.traits.with(self.traits), ..summary };
         // SAFETY: `prepare` has checked the arguments and inferred their waits. The run pool keeps
-        // the run, the owner keeps dropped tensors, and the window keeps a group.
-        (hub, unsafe { holdings.window.publish(lane, summary, (args, waits, payload)) })
+        // the run, the owner keeps dropped tensors, and the window keeps what a payload points at.
+        (hub, unsafe {
+            holdings.window.publish(
+                lane,
+                (self.run, summary),
+                (Body::Declared(declared), waits, payload),
+            )
+        })
     }
 
-    /// Submits the task being built as a single. Its worker resolves it; a join has none.
-    #[inline]
-    pub(super) fn submit<P: Payload>(
-        &mut self,
-        name: &'static str,
-        route: Route,
-        payload: P,
-    ) -> Result<()> {
+    /// Submits the declared task as a single.
+    #[inline(always)]
+    pub(super) fn submit(&mut self, summary: Summary, payload: impl Payload) -> Result<()> {
         self.prepare()?;
-        let (Hub { engine, .. }, task) = self.publish(name, route, payload);
-        if P::KIND == Kind::Join {
-            Finisher::new(engine).adopt(task);
-        } else {
-            engine.board.send_by(route, task, &engine.lanes);
-            engine.skip_if_cancelling();
-        }
-        engine.store.alarm.note_activity();
+        self.send(summary, payload);
         Ok(())
     }
 
-    /// Submits the task being built as `group`, and resolves it here.
-    pub(super) fn submit_group(&mut self, name: &'static str, group: Arc<Group>) -> Result<()> {
+    pub(super) fn submit_blocks(&mut self, summary: Summary, blocks: Blocks) -> Result<()> {
         self.prepare()?;
-        self.stream.state.get_mut().holdings.window.keep_group(Arc::clone(&group));
-        let (Hub { engine, spin, .. }, task) = self.publish(name, Route::Pool(0), &*group);
+        self.send_blocks(summary, blocks);
+        Ok(())
+    }
+
+    /// Publishes a prepared single. Its worker resolves it; one that needs none is resolved here.
+    #[inline(always)]
+    pub(super) fn send<P: Payload>(&mut self, summary: Summary, payload: P) {
+        let priority = self.traits.priority();
+        let (Hub { engine, .. }, task) = self.publish(summary, payload);
+        if P::KIND.is_instant() {
+            Finisher::new(engine).adopt(task);
+        } else {
+            engine.board.send_by((summary.route, priority), task, &engine.lanes);
+        }
+        self.note_sent();
+    }
+
+    pub(super) fn send_blocks(&mut self, summary: Summary, blocks: Blocks) {
+        let blocks = Arc::new(blocks);
+        self.state().holdings.window.keep(Arc::clone(&blocks) as _);
+        self.send(summary, &*blocks);
+    }
+
+    /// Publishes a prepared group, and resolves it here.
+    pub(super) fn send_group(&mut self, summary: Summary, group: Arc<Group>) {
+        self.state().holdings.window.keep(Arc::clone(&group) as _);
+        let (Hub { engine, spin, .. }, task) = self.publish(summary, &*group);
         let mut finisher = Finisher::new(engine);
         if let Some(task) = finisher.vet(task) {
             engine.scheduler.enqueue(task, &engine.lanes);
@@ -134,7 +169,17 @@ impl<'s> RunBuilder<'s> {
             engine.scheduler.wait_until_seen(&group, *spin);
         }
         engine.store.alarm.note_activity();
-        Ok(())
+    }
+
+    /// Follows the queueing of tasks. Whoever has cancelled meanwhile may have looked before them.
+    #[inline(always)]
+    pub(super) fn note_sent(&self) {
+        let engine = &self.stream.hub.engine;
+        engine.store.alarm.note_activity();
+        engine.skip_if_cancelling();
+        if self.run.is_stopped() {
+            self.run.cancellations.note(self.run);
+        }
     }
 
     #[inline]
@@ -143,13 +188,29 @@ impl<'s> RunBuilder<'s> {
     }
 }
 
+impl Target for RunBuilder<'_> {
+    #[inline]
+    fn declared(&mut self) -> &mut Declared {
+        &mut self.state().declared
+    }
+
+    #[inline]
+    fn board(&self) -> &Board {
+        &self.hub.engine.board
+    }
+
+    fn add_group(&mut self, summary: Summary, group: Arc<Group>) -> Result<()> {
+        self.prepare()?;
+        self.send_group(summary, group);
+        Ok(())
+    }
+}
+
 impl Drop for RunBuilder<'_> {
     #[inline]
     fn drop(&mut self) {
-        if !self.is_finished && self.tasks > 0 {
-            let engine = &self.stream.hub.engine;
-            self.run.cancel();
-            engine.scheduler.note_cancellation(&engine.store.alarm);
+        if !self.is_finished {
+            self.run.stop(Stop::Cancelled);
         }
         self.run.close(self.tasks);
     }

@@ -4,13 +4,14 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::hub::Holdings;
+use super::waiting::Obstacle;
 use super::{Hub, RunBuilder};
 use crate::error::ensure_may_block;
 use crate::execute::help;
 use crate::infer::TensorMap;
 use crate::task::{Lane, Phase, RunPool, Wait, Window};
-use crate::tensor::{Owner, RawArg};
-use crate::{Error, Result, Run};
+use crate::tensor::{Block, Declared, Owner};
+use crate::{Error, Priority, Result, Run};
 
 /// One submitter's ordered sequence of work, and the tensors that belong to it.
 ///
@@ -21,7 +22,9 @@ pub struct Stream {
     pub(super) hub: Arc<Hub>,
     pub(super) owner: Arc<Owner>,
     pub(super) lane: Arc<Lane>,
-    is_nonblocking: Cell<bool>,
+    pub(super) is_nonblocking: Cell<bool>,
+    /// What the last call that would have blocked was held up by.
+    pub(super) obstacle: Cell<Obstacle>,
     /// No user code runs while this is borrowed.
     pub(super) state: RefCell<State>,
 }
@@ -30,8 +33,10 @@ pub(super) struct State {
     pub holdings: ManuallyDrop<Holdings>,
     pub map: TensorMap,
     /// The task being built.
-    pub args: Vec<RawArg>,
+    pub declared: Declared,
     pub waits: Vec<Wait>,
+    /// What is left of a reservation's bytes.
+    pub reserved: Block,
     /// How many dropped tensors the last collection had to leave.
     uncollected: usize,
 }
@@ -41,13 +46,15 @@ impl Stream {
         hub.engine.lifecycle.ensure_running()?;
         let lane = hub.take_lane()?;
         let holdings = Holdings { window: Window::default(), runs: RunPool::default() };
-        let (holdings, args, waits) = (ManuallyDrop::new(holdings), Vec::new(), Vec::new());
+        let (holdings, (map, declared, waits, reserved)) =
+            (ManuallyDrop::new(holdings), Default::default());
         Ok(Self {
             hub: Arc::clone(hub),
             owner: hub.engine.store.new_owner(Some(lane.id)),
             lane: Arc::clone(lane),
             is_nonblocking: Cell::new(false),
-            state: State { holdings, map: TensorMap::new(), args, waits, uncollected: 0 }.into(),
+            obstacle: Cell::new(Obstacle::Heap),
+            state: State { holdings, map, declared, waits, reserved, uncollected: 0 }.into(),
         })
     }
 
@@ -64,18 +71,29 @@ impl Stream {
     /// started are skipped, and spoil what they were to write.
     #[inline]
     pub fn run(&mut self, build: impl FnOnce(&mut RunBuilder<'_>) -> Result<()>) -> Result<Run> {
-        self.hub.engine.lifecycle.ensure_running()?;
-        let run = self.state.get_mut().holdings.runs.open(&self.lane, self.hub.spin);
-        let mut builder = RunBuilder::new(self, run.state());
+        self.run_as(Priority::Urgent, build)
+    }
+
+    /// As [`run`](Self::run), with a priority.
+    #[inline]
+    pub fn run_as(
+        &mut self,
+        priority: Priority,
+        build: impl FnOnce(&mut RunBuilder<'_>) -> Result<()>,
+    ) -> Result<Run> {
+        let Hub { engine, spin, .. } = &*self.hub;
+        engine.lifecycle.ensure_running()?;
+        let run = self.state.get_mut().holdings.runs.open(&self.lane, *spin, &engine.cancellations);
+        let mut builder = RunBuilder::new(self, &run, priority);
         build(&mut builder)?;
         builder.finish();
-        Ok(run)
+        Ok(Run(run))
     }
 
     /// Waits for `run`, working meanwhile as one more CPU worker.
     ///
     /// This thread takes tasks that any CPU worker may run, of any stream, so it may return as late
-    /// as the end of someone else's kernel. For a run of another stream it only waits.
+    /// as the end of someone else's kernel. For a run of another runtime it only waits.
     ///
     /// # Errors
     ///
@@ -83,14 +101,18 @@ impl Stream {
     pub fn help(&self, run: &Run) -> Result<()> {
         ensure_may_block()?;
         let Hub { engine, spin, .. } = &*self.hub;
-        if let Some(cpus) = engine.board.pool_of(None).filter(|_| run.belongs_to(&self.lane)) {
-            help(engine, &engine.board.pools[usize::from(cpus)], run.state(), *spin);
+        if let Some(cpus) = engine
+            .board
+            .pool_of(None)
+            .filter(|_| Arc::ptr_eq(&run.0.cancellations, &engine.cancellations))
+        {
+            help(engine, &engine.board.pools[usize::from(cpus)], &run.0, *spin);
         }
         run.wait()
     }
 
     /// Chooses whether calls on this stream wait, as they do at first, or fail with
-    /// [`Error::WouldBlock`]: for a slot, for heap memory, or for the tasks before a host access.
+    /// [`Error::WouldBlock`]: for slots, for heap memory, or for the tasks before a host access.
     ///
     /// Only a non-blocking stream can be used inside a kernel.
     pub fn set_nonblocking(&self, nonblocking: bool) {
@@ -99,8 +121,7 @@ impl Stream {
 
     /// Whether the next task would get a slot without waiting.
     pub fn has_room(&self) -> bool {
-        let window = &mut self.state.borrow_mut().holdings.window;
-        window.has_room() || window.try_make_room(&self.lane)
+        self.make_room(1, false).is_ok()
     }
 
     /// Refuses a call that comes too late or from the wrong thread. Returns whether it may wait.
@@ -110,15 +131,20 @@ impl Stream {
         if self.is_nonblocking.get() { Ok(false) } else { ensure_may_block().map(|()| true) }
     }
 
-    pub(super) fn make_room(&self, may_wait: bool) -> Result<()> {
-        let Hub { engine, spin, .. } = &*self.hub;
+    /// Sees to it that `slots` slots are free.
+    pub(super) fn make_room(&self, slots: usize, may_wait: bool) -> Result<()> {
+        let (Hub { engine, spin, .. }, lane) = (&*self.hub, &*self.lane);
+        if slots > lane.window() {
+            return Err(Error::TooManySlots { requested: slots, window: lane.window() });
+        }
         self.collect();
         let window = &mut self.state.borrow_mut().holdings.window;
-        if !may_wait {
-            return window.try_make_room(&self.lane).then_some(()).ok_or(Error::WouldBlock);
+        if may_wait {
+            window.make_room(slots, lane, *spin, || engine.lifecycle.has_reached(Phase::Draining));
+            return engine.lifecycle.ensure_running();
         }
-        window.make_room(&self.lane, *spin, || engine.lifecycle.has_reached(Phase::Draining));
-        engine.lifecycle.ensure_running()
+        self.obstacle.set(Obstacle::Task(lane.nothing()));
+        window.try_make_room(slots, lane).then_some(()).ok_or(Error::WouldBlock)
     }
 
     /// Waits on the host until `wait` is over.
@@ -128,6 +154,7 @@ impl Stream {
             let is_cancelling = || engine.lifecycle.has_reached(Phase::Cancelling);
             lane.host_wait(wait, *spin, None, || lane.is_over(wait) || is_cancelling());
         }
+        self.obstacle.set(Obstacle::Task(wait));
         match lane.is_over(wait) {
             true => Ok(()),
             false if may_wait => Err(Error::ShutDown),
@@ -137,7 +164,9 @@ impl Stream {
 
     /// Releases dropped tensors whose tasks have ended, if enough have gathered to pay for a look.
     pub(super) fn collect(&self) {
-        if self.owner.dropped_len() <= 2 * self.state.borrow().uncollected {
+        // A shutdown can cut a launch short, which leaves tasks that the map does not know of.
+        let is_shut_down = || self.hub.engine.lifecycle.ensure_running().is_err();
+        if self.owner.dropped_len() <= 2 * self.state.borrow().uncollected || is_shut_down() {
             return;
         }
         let forget = |storage: &_| {
@@ -152,6 +181,7 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        self.give_back_reserved_bytes();
         // SAFETY: the map is only dropped from here on, and the holdings are taken once.
         let holdings = unsafe {
             self.owner.abandon();

@@ -1,15 +1,17 @@
 //! Lets a thread tick while anything is going on, and sleep for good when nothing is.
 //!
 //! Whoever starts something notes `ACTIVE`, which is a mere load when it is noted already. On each
-//! tick the keeper resets the state to `QUIET`, fences, and looks for itself. Only after a whole
-//! quiet tick with nothing found does it go `DORMANT`. A starter that still read `ACTIVE` did so
+//! tick the keeper resets the state to `QUIET` and parks, which fences. If it is still `QUIET` a tick
+//! later, the keeper looks for itself, and goes `DORMANT` if it finds nothing.
+//!
+//! A starter that still read `ACTIVE` did so
 //! before the reset, so the keeper's look finds what it started; any other replaces `QUIET`, which
 //! keeps the keeper up, or `DORMANT`, which wakes it.
 
 use std::time::Duration;
 
 use super::Signal;
-use super::shim::{AtomicBool, AtomicU32, Ordering, fence, fence_after_rmw};
+use super::shim::{AtomicBool, AtomicU32, Ordering, fence_after_rmw};
 
 const QUIET: u32 = 0;
 const ACTIVE: u32 = 1;
@@ -26,7 +28,7 @@ impl Alarm {
     /// Keeps the clock ticking. The news must have been published by a read-modify-write.
     #[inline]
     pub fn note_activity(&self) {
-        // Pairs with the fence in `sleep`.
+        // Pairs with the fence with which `sleep` parks.
         fence_after_rmw();
         if self.state.load(Ordering::Relaxed) != ACTIVE
             && self.state.swap(ACTIVE, Ordering::Relaxed) == DORMANT
@@ -47,8 +49,6 @@ impl Alarm {
     /// Returns whether it parked at all.
     pub fn sleep(&self, tick: Duration, is_busy: impl FnOnce() -> bool) -> bool {
         let was_active = self.state.swap(QUIET, Ordering::Relaxed) == ACTIVE;
-        // Pairs with the fence in `note_activity`.
-        fence(Ordering::SeqCst);
         let dormant = !was_active
             && !is_busy()
             && self

@@ -3,6 +3,7 @@
 mod alarm;
 mod arena;
 mod hazard;
+mod notifier;
 pub mod prefetch;
 mod queue;
 mod ring;
@@ -14,7 +15,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use alarm::Alarm;
 pub use arena::Arena;
 pub use doorbell_hal::sync::{Signal, Spin, shim};
+use doorbell_hal::user_code;
 pub use hazard::Hazard;
+pub use notifier::Notifier;
 pub use queue::Queue;
 pub use stack::{Links, NO_LINK, Stack};
 pub use token::Token;

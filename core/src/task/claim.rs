@@ -7,14 +7,14 @@ use doorbell_hal::sync::Member;
 
 use super::kernel::Consume;
 use super::lane::Notes;
-use super::{Group, Kind, Lane, Lanes, Outcome, Progress, Record, TaskList, Wait};
+use super::{Context, Group, Kind, Lane, Lanes, Outcome, Progress, Record, TaskList, Wait};
 use crate::TaskName;
 use crate::sync::NO_LINK;
 use crate::sync::shim::{AtomicU32, Ordering, fence_after_rmw};
-use crate::tensor::RawArg;
+use crate::tensor::{Arguments, RawArg};
 
 /// A lane and a slot in one word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TaskId(u32);
 
 impl TaskId {
@@ -68,17 +68,47 @@ impl<'l> Task<'l> {
 
     #[inline]
     pub fn into_id(self) -> TaskId {
-        TaskId((self.lane.id as u32) << 16 | u32::from(self.slot))
+        self.id()
     }
 
     #[inline]
-    pub fn lane(&self) -> &'l Lane {
-        self.lane
+    pub fn id(&self) -> TaskId {
+        TaskId((self.lane.id as u32) << 16 | u32::from(self.slot))
+    }
+
+    /// A second claim, for the next block of a task that has several.
+    ///
+    /// # Safety
+    ///
+    /// Of the claims, only the one that ends the last block ends the task.
+    pub unsafe fn share(&self) -> Self {
+        Self { ..*self }
+    }
+
+    /// Leaves the claim with the task that `before` is the end of, which releases it when it ends.
+    ///
+    /// # Safety
+    ///
+    /// That task is of the same lane, holds no other claim, and cannot start until the caller has
+    /// sent it or one that it waits for.
+    #[inline]
+    pub unsafe fn chain_to(self, before: Wait) {
+        self.lane.notes[before.word() as usize]
+            .next_in_chain
+            .store(u32::from(self.slot) + 1, Ordering::Relaxed);
     }
 
     #[inline]
     pub fn record(&self) -> Record<'_> {
         // SAFETY: the slot is not reused before the task ends, which takes this claim.
+        unsafe { self.lane.slots[usize::from(self.slot)].record() }
+    }
+
+    /// # Safety
+    ///
+    /// The task does not end while the record is in use.
+    pub unsafe fn into_record(self) -> Record<'l> {
+        // SAFETY: the caller's promise.
         unsafe { self.lane.slots[usize::from(self.slot)].record() }
     }
 
@@ -142,9 +172,9 @@ impl<'l> Task<'l> {
     /// [`resolve`](Self::resolve) has returned this task, which is of [`Kind::Closure`] and has been
     /// neither run nor discarded.
     #[inline]
-    pub unsafe fn run_closure(&self) -> Outcome {
+    pub unsafe fn run_closure(&self, context: &Context<'_>) -> Outcome {
         // SAFETY: the caller's promise.
-        unsafe { self.consume_closure(Some(self.record().args())) }
+        unsafe { self.consume_closure(Some(context)) }
     }
 
     /// Drops the closures of a task that will not run.
@@ -157,20 +187,21 @@ impl<'l> Task<'l> {
             // SAFETY: the caller's promise. A panic in a destructor adds nothing to the skip.
             Kind::Closure => drop(unsafe { self.consume_closure(None) }),
             Kind::Group => self.group().discard_closures(),
-            Kind::DeviceCall | Kind::Join => {}
+            _ => self.record().blocks().into_iter().for_each(super::Blocks::discard_closure),
         }
     }
 
     #[inline]
-    unsafe fn consume_closure(&self, args: Option<&[RawArg]>) -> Outcome {
+    unsafe fn consume_closure(&self, context: Option<&Context<'_>>) -> Outcome {
         let payload = self.record().payload();
         // SAFETY: a closure's payload starts with its `Consume`; the rest is the caller's promise.
-        unsafe { payload.cast::<Consume>().read()(payload, args) }
+        unsafe { payload.cast::<Consume>().read()(payload, context) }
     }
 
     /// The arguments of member `rank` of a group.
-    pub fn member_args(&self, rank: usize) -> &[RawArg] {
-        &self.record().args()[self.group().members[rank].args.clone()]
+    pub fn member_args(&self, rank: usize) -> Arguments<'_> {
+        let all = self.record().arguments();
+        Arguments { args: &all.args[self.group().members[rank].args.clone()], ..all }
     }
 
     /// Runs the closure of one member.
@@ -194,6 +225,11 @@ impl<'l> Task<'l> {
     #[inline]
     pub fn end(self, released: &mut TaskList<'l>) {
         self.set_progress(Progress::Resolving(0));
+        if let Some(next) = self.notes().next_in_chain.load(Ordering::Relaxed).checked_sub(1) {
+            self.notes().next_in_chain.store(0, Ordering::Relaxed);
+            // SAFETY: `chain_to` left this claim here.
+            released.push_front(unsafe { Self::in_slot(self.lane, next as u16) });
+        }
         for arg in self.record().args() {
             if arg.word != RawArg::NO_WORD {
                 self.bump(arg.word as usize, released);

@@ -4,17 +4,17 @@
 //! of it, and the member that ends last becomes the holder again.
 
 use std::ops::Range;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use doorbell_hal::sync::Member;
 use doorbell_hal::user_code;
 
-use super::kernel::MemberClosure;
+use super::kernel::{MemberClosure, RecordedMember};
 use super::{DeviceCall, Outcome, WorkerSet};
 use crate::Cause;
 use crate::sync::lock;
 use crate::sync::shim::{AtomicBool, AtomicU8, AtomicU32, Ordering};
-use crate::tensor::RawArg;
+use crate::tensor::Arguments;
 
 /// How far the scheduler has brought a group.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,20 +49,29 @@ pub struct GroupMember {
 pub enum MemberKernel {
     /// Only this member's worker, or whoever skips the group, takes the lock.
     Closure(Mutex<Option<MemberClosure>>),
+    /// With the scalars of a launch.
+    Recorded(RecordedMember, Arc<[u64]>),
     DeviceCall(DeviceCall),
 }
 
 impl MemberKernel {
+    pub fn device_call(&self) -> Option<&DeviceCall> {
+        if let Self::DeviceCall(call) = self { Some(call) } else { None }
+    }
+
     fn take_closure(&self) -> Option<MemberClosure> {
         match self {
             Self::Closure(closure) => lock(closure).take(),
-            Self::DeviceCall(_) => None,
+            _ => None,
         }
     }
 
     /// Runs the closure on `args`, which must be this member's.
-    pub(super) fn run(&self, args: &[RawArg], member: &mut Member<'_>) -> Outcome {
-        self.take_closure().map_or(Ok(()), |closure| closure(args, member))
+    pub(super) fn run(&self, args: Arguments<'_>, member: &mut Member<'_>) -> Outcome {
+        match self {
+            Self::Recorded(closure, scalars) => closure(args, scalars, member),
+            _ => self.take_closure().map_or(Ok(()), |closure| closure(args, member)),
+        }
     }
 }
 
@@ -71,6 +80,29 @@ impl Group {
     pub fn clear(&mut self) {
         self.members.clear();
         *self = Self { members: std::mem::take(&mut self.members), ..Self::default() };
+    }
+
+    /// Becomes a copy of the `recorded` group, for a launch with these scalars.
+    pub fn copy_from(&mut self, recorded: &Self, scalars: &Arc<[u64]>) {
+        self.clear();
+        self.targets = recorded.targets;
+        self.members.extend(recorded.members.iter().map(|member| {
+            let kernel = match &member.kernel {
+                MemberKernel::Recorded(closure, _) => {
+                    MemberKernel::Recorded(Arc::clone(closure), Arc::clone(scalars))
+                }
+                MemberKernel::DeviceCall(call) => MemberKernel::DeviceCall(call.bind(scalars)),
+                MemberKernel::Closure(_) => {
+                    unreachable!("a recording has no closure that runs only once")
+                }
+            };
+            GroupMember {
+                args: member.args.clone(),
+                kernel,
+                has_ended: AtomicBool::new(false),
+                ..*member
+            }
+        }));
     }
 
     pub fn stage(&self) -> Stage {

@@ -1,18 +1,29 @@
 //! The payloads that a record can carry.
 
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use doorbell_hal::MAX_SCALARS;
 use doorbell_hal::sync::Member;
 use doorbell_hal::user_code::{self, KernelResult};
 
-use super::{Group, Kind};
+use super::{Blocks, Context, Crossing, Group, Kind};
 use crate::Reason;
-use crate::tensor::{Bind, RawArg};
+use crate::tensor::Arguments;
 
 /// How a kernel ended. The box keeps success in a register.
 pub type Outcome = Result<(), Box<Reason>>;
+
+/// Runs a kernel of the user's.
+#[inline]
+pub fn outcome<R: KernelResult>(kernel: impl FnOnce() -> R) -> Outcome {
+    match user_code::catch(|| kernel().into_result()) {
+        Ok(Ok(())) => Ok(()),
+        Ok(Err(error)) => Err(Reason::Error(error).into()),
+        Err(message) => Err(Reason::Panic(message).into()),
+    }
+}
 
 /// What follows a record's waits.
 ///
@@ -23,84 +34,96 @@ pub unsafe trait Payload: Send {
     const KIND: Kind;
 }
 
-// SAFETY: nothing is read back for a join.
-unsafe impl Payload for () {
-    const KIND: Kind = Kind::Join;
+/// The payload of a task that reaches a crossing.
+#[repr(transparent)]
+pub struct Reach<'c>(pub &'c Crossing);
+
+/// The payload of a task that follows one.
+#[repr(transparent)]
+pub struct Follow<'c>(pub &'c Crossing);
+
+macro_rules! payloads {
+    ($($payload:ty: $kind:ident,)*) => {$(
+        // SAFETY: the accessors of `Record` read each kind back as this table says.
+        unsafe impl Payload for $payload {
+            const KIND: Kind = Kind::$kind;
+        }
+    )*};
 }
 
-// SAFETY: see `Record::group`.
-unsafe impl Payload for &Group {
-    const KIND: Kind = Kind::Group;
+payloads! {
+    (): Join,
+    DeviceCall: DeviceCall,
+    &Group: Group,
+    &Blocks: Blocks,
+    Reach<'_>: Reach,
+    Follow<'_>: Follow,
 }
 
 /// A call of a registered kernel.
 #[derive(Clone)]
 pub struct DeviceCall {
     pub kernel: u32,
-    /// How many of the task's arguments are the kernel's. The rest are events.
+    /// How many of the task's arguments are the kernel's. The rest are events and conditions.
     pub args: u8,
+    /// In a recording, a bit for each scalar that is a position among those of the launch.
+    pub bound: u8,
     pub scalars: ArrayVec<u64, MAX_SCALARS>,
 }
 
-// SAFETY: see `Record::device_call`.
-unsafe impl Payload for DeviceCall {
-    const KIND: Kind = Kind::DeviceCall;
+impl DeviceCall {
+    /// The positions among a launch's scalars that this call needs.
+    pub fn bound_positions(&self) -> impl Iterator<Item = usize> {
+        (0..)
+            .zip(&self.scalars)
+            .filter(|(index, _)| self.bound >> index & 1 != 0)
+            .map(|(_, &at)| at as usize)
+    }
+
+    /// This recorded call, for a launch with these scalars.
+    pub fn bind(&self, launched: &[u64]) -> Self {
+        let bind = |(index, &scalar): (u8, &u64)| {
+            if self.bound >> index & 1 != 0 { launched[scalar as usize] } else { scalar }
+        };
+        Self { bound: 0, scalars: (0..).zip(&self.scalars).map(bind).collect(), ..*self }
+    }
 }
 
-/// Moves a [`Closure`] out of its record, then calls it with the arguments or, given none, drops it.
-pub(super) type Consume = unsafe fn(NonNull<u8>, Option<&[RawArg]>) -> Outcome;
+/// Moves a [`Closure`] out of its record, then calls it or, given no context, drops it.
+pub(super) type Consume = unsafe fn(NonNull<u8>, Option<&Context<'_>>) -> Outcome;
 
 /// A closure behind the function that knows its type. Packed, so that the function comes first and
 /// the closure's alignment does not matter.
 #[repr(C, packed)]
-pub struct Closure<B, F> {
+pub struct Closure<F> {
     consume: Consume,
-    binder: B,
     kernel: F,
 }
 
 // SAFETY: see `Task::consume_closure`.
-unsafe impl<B: Send, F: Send> Payload for Closure<B, F> {
+unsafe impl<F: Send> Payload for Closure<F> {
     const KIND: Kind = Kind::Closure;
 }
 
-impl<B: Bind, F: Send + 'static> Closure<B, F> {
+impl<F: FnOnce(&Context<'_>) -> Outcome + Send + 'static> Closure<F> {
+    /// `kernel` is called at most once, with its own task's context, when that task's waits are over.
     #[inline]
-    pub fn new<R: KernelResult>(binder: B, kernel: F) -> Self
-    where
-        F: for<'k> FnOnce(B::Data<'k>) -> R,
-    {
-        let consume: Consume = |payload, args| {
+    pub fn new(kernel: F) -> Self {
+        let consume: Consume = |payload, context| {
             // SAFETY: the caller passes this payload, once.
-            let Self { binder, kernel, .. } = unsafe { payload.cast::<Self>().read() };
-            outcome(move || match args {
-                // SAFETY: the caller passes the task's arguments, whose waits are over.
-                Some(mut args) => kernel(unsafe { binder.bind(&mut args) }).into_result(),
-                None => Ok(()),
-            })
+            let Self { kernel, .. } = unsafe { payload.cast::<Self>().read() };
+            match context {
+                Some(context) => kernel(context),
+                None => outcome(|| drop(kernel)),
+            }
         };
-        Self { consume, binder, kernel }
+        Self { consume, kernel }
     }
 }
 
 /// A group member's closure. It must be given that member's arguments, once their waits are over.
-pub(super) type MemberClosure = Box<dyn FnOnce(&[RawArg], &mut Member<'_>) -> Outcome + Send>;
+pub type MemberClosure = Box<dyn FnOnce(Arguments<'_>, &mut Member<'_>) -> Outcome + Send>;
 
-pub fn member_closure<B: Bind, R: KernelResult>(
-    binder: B,
-    kernel: impl for<'k> FnOnce(B::Data<'k>, &mut Member<'_>) -> R + Send + 'static,
-) -> MemberClosure {
-    Box::new(move |mut args, member| {
-        // SAFETY: the only caller is `Task::run_member`, which keeps the type's contract.
-        outcome(|| kernel(unsafe { binder.bind(&mut args) }, member).into_result())
-    })
-}
-
-#[inline]
-fn outcome(kernel: impl FnOnce() -> Result<(), user_code::KernelError>) -> Outcome {
-    match user_code::catch(kernel) {
-        Ok(Ok(())) => Ok(()),
-        Ok(Err(error)) => Err(Reason::Error(error).into()),
-        Err(message) => Err(Reason::Panic(message).into()),
-    }
-}
+/// The same in a graph, where it is also given the launch's scalars.
+pub type RecordedMember =
+    Arc<dyn Fn(Arguments<'_>, &[u64], &mut Member<'_>) -> Outcome + Send + Sync>;

@@ -15,7 +15,7 @@ use super::word::Word;
 use super::{Count, Record, TaskId};
 use crate::TaskName;
 use crate::sync::shim::{AtomicU32, AtomicU64, CHAOS, Ordering};
-use crate::sync::{Arena, Hazard, Links, Signal, Spin, lock, prefetch};
+use crate::sync::{Arena, Hazard, Links, Notifier, Spin, lock, prefetch};
 
 /// The most streams that one runtime has at a time.
 pub const MAX_STREAMS: usize = 4096;
@@ -25,7 +25,7 @@ pub const MAX_WINDOW: usize = if CHAOS { 3 << (Count::BITS - 3) } else { 1 << 15
 pub const MAX_VIEWS: usize = 1 << 20;
 
 /// A condition on one of a lane's words: that its count has reached a target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(transparent)]
 pub struct Wait(pub(super) u64);
 
@@ -67,6 +67,8 @@ impl Progress {
 pub(super) struct Notes {
     pub link: AtomicU32,
     progress: AtomicU32,
+    /// The slot, plus one, of a task whose claim this one holds and passes on at its end.
+    pub next_in_chain: AtomicU32,
 }
 
 impl Notes {
@@ -105,9 +107,7 @@ pub struct Lane {
     pub(super) hazard: Hazard,
     inspector: Mutex<()>,
     /// Where the stream parks, and the [`Wait`] that is worth waking it for.
-    host: CachePadded<(Signal, AtomicU64)>,
-    /// Where threads wait for this lane's runs.
-    pub(super) run_ended: Arc<Signal>,
+    host: CachePadded<(Notifier, AtomicU64)>,
 }
 
 impl Lane {
@@ -116,8 +116,13 @@ impl Lane {
         let (words, notes, slots) = unsafe {
             (Arena::zeroed(window + 1 + MAX_VIEWS)?, Arena::zeroed(window)?, Arena::zeroed(window)?)
         };
-        let (stream, committed, hazard, inspector, host, run_ended) = Default::default();
-        Ok(Self { id, stream, words, notes, slots, committed, hazard, inspector, host, run_ended })
+        let (stream, committed, hazard, inspector, host) = Default::default();
+        Ok(Self { id, stream, words, notes, slots, committed, hazard, inspector, host })
+    }
+
+    /// How many unfinished tasks it can have.
+    pub fn window(&self) -> usize {
+        self.slots.len()
     }
 
     pub fn stream(&self) -> usize {
@@ -164,20 +169,27 @@ impl Lane {
         deadline: Option<std::time::Instant>,
         mut ready: impl FnMut() -> bool,
     ) -> bool {
-        let (signal, awaited) = &*self.host;
+        let (notifier, awaited) = &*self.host;
         // Spinning first leaves the line that every finisher reads alone.
         spin.until(&mut ready) || {
             awaited.store(hint.0, Ordering::Relaxed);
-            signal.wait_until(Spin::NEVER, deadline, ready)
+            notifier.signal.wait_until(Spin::NEVER, deadline, ready)
         }
+    }
+
+    /// As [`host_wait`](Self::host_wait), for a future. The caller must look again afterwards.
+    pub fn register_host(&self, hint: Wait, waker: &std::task::Waker) {
+        let (notifier, awaited) = &*self.host;
+        awaited.store(hint.0, Ordering::Relaxed);
+        notifier.register(waker);
     }
 
     /// Wakes the stream if a task's end may be what it waits for. The caller has fenced.
     #[inline]
     pub(super) fn notify_host(&self) {
-        let (signal, awaited) = &*self.host;
-        if signal.has_sleepers() && self.is_over(Wait(awaited.load(Ordering::Relaxed))) {
-            signal.notify_fenced();
+        let (notifier, awaited) = &*self.host;
+        if notifier.has_waiters() && self.is_over(Wait(awaited.load(Ordering::Relaxed))) {
+            notifier.notify_fenced();
         }
     }
 

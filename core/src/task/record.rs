@@ -2,7 +2,8 @@
 //!
 //! The stream writes a record and publishes it. From then until the task's word is bumped nobody
 //! changes it, so its cache lines travel one way. After the header come, with no gaps, the
-//! arguments, the waits and the payload; if they outgrow the slot they go in a pooled block.
+//! arguments, a pointer to their lists if they have any, the waits and the payload. If those outgrow
+//! the slot they go in a pooled block. A graph's tasks may leave their arguments in the graph.
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
@@ -10,58 +11,63 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::compiler_fence;
 
-use super::{Count, DeviceCall, Group, Payload, RunState, Wait};
+use super::{
+    Blocks, Count, Crossing, DeviceCall, Group, Kind, Payload, Route, RunState, Summary, Traits,
+    Wait,
+};
 use crate::sync::prefetch;
 use crate::sync::shim::{AtomicU32, AtomicU64, Ordering};
-use crate::tensor::RawArg;
+use crate::tensor::{Arguments, Lists, RawArg};
 
-/// What a task does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Closure,
-    DeviceCall,
-    Group,
-    Join,
-}
-
-/// Where a ready single goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
-    Worker(u8),
-    /// Any worker of this pool.
-    Pool(u8),
-}
-
-/// What the submitter says about a task, besides its arguments and its payload.
+/// Packed, to share one cache line with the slot's target.
 #[derive(Clone, Copy)]
-pub struct Summary<'r> {
-    pub name: &'static str,
-    pub run: &'r RunState,
-    pub route: Route,
-}
-
-#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
 struct Header {
     name: &'static str,
     number: u64,
     run: NonNull<RunState>,
-    body: NonNull<RawArg>,
-    args: u32,
-    waits: u32,
+    args: NonNull<RawArg>,
+    waits: NonNull<Wait>,
+    arg_count: u32,
+    wait_count: u32,
     route: Route,
     kind: Kind,
+    traits: Traits,
+}
+
+/// Everything that goes into a record.
+pub(super) struct Draft<'a, P> {
+    pub number: u64,
+    pub run: NonNull<RunState>,
+    pub summary: Summary,
+    pub args: &'a [RawArg],
+    /// Whether the arguments stay where they are.
+    pub lends_args: bool,
+    pub lists: Option<NonNull<Lists>>,
+    pub waits: &'a [Wait],
+    pub payload: P,
+}
+
+impl<P> Draft<'_, P> {
+    /// The size of the record's body.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        let args = if self.lends_args { 0 } else { size_of_val(self.args) };
+        args + size_of_val(self.lists.as_slice()) + size_of_val(self.waits) + size_of::<P>()
+    }
 }
 
 /// Five lines: an odd number, so that the slots' headers spread over all the cache's sets.
 const SLOT_LINES: usize = 5;
 pub(super) const INLINE_BYTES: usize = SLOT_LINES * prefetch::LINE - HEADER_BYTES;
-const HEADER_BYTES: usize = size_of::<Header>() + size_of::<u64>();
+const HEADER_BYTES: usize = size_of::<Header>() + size_of::<u32>();
+const _: () = assert!(HEADER_BYTES == prefetch::LINE && size_of::<RawArg>() == 32);
 
 #[repr(C, align(64))]
 pub(super) struct Slot {
+    header: UnsafeCell<MaybeUninit<Header>>,
     /// The count that the slot's word reaches when its latest task ends. Storing it publishes.
     target: AtomicU32,
-    header: UnsafeCell<MaybeUninit<Header>>,
     inline: UnsafeCell<MaybeUninit<[u64; INLINE_BYTES / 8]>>,
 }
 
@@ -70,12 +76,6 @@ pub(super) struct Slot {
 unsafe impl Sync for Slot {}
 // SAFETY: as for `Sync`.
 unsafe impl Send for Slot {}
-
-/// The size of a record's body.
-#[inline]
-pub(super) fn body_bytes<P>(args: &[RawArg], waits: &[Wait]) -> usize {
-    size_of_val(args) + size_of_val(waits) + size_of::<P>()
-}
 
 /// Copies `items` to `to`, and returns their end there.
 ///
@@ -107,21 +107,36 @@ impl Slot {
     #[inline(always)]
     pub unsafe fn write<P: Payload>(
         &self,
-        (number, target): (u64, Count),
-        Summary { name, run, route }: Summary<'_>,
-        (args, waits, payload): (&[RawArg], &[Wait], P),
+        draft: Draft<'_, P>,
+        target: Count,
         block: Option<NonNull<u8>>,
     ) {
-        // SAFETY: the caller's promise. Both homes of a body are aligned for arguments, and so is
-        // their end for waits.
+        let Draft {
+            number, run, summary: Summary { name, route, mut traits }, args, waits, ..
+        } = draft;
+        // SAFETY: the caller's promise. Both homes of a body are aligned to 8, as every part's size is.
         unsafe {
-            let body: NonNull<RawArg> =
-                block.unwrap_or(NonNull::new_unchecked(self.inline.get().cast())).cast();
-            let payload_at = append(append(body.cast(), args), waits);
-            payload_at.cast().write_unaligned(payload);
-            let (args, waits, run) = (args.len() as u32, waits.len() as u32, run.into());
-            let header = Header { name, number, run, body, args, waits, route, kind: P::KIND };
-            self.header.get().write(MaybeUninit::new(header));
+            let body = block.unwrap_or(NonNull::new_unchecked(self.inline.get().cast()));
+            let (args_at, mut waits_at) = match draft.lends_args {
+                true => (NonNull::from(args).cast(), body),
+                false => (body.cast(), append(body, args)),
+            };
+            if let Some(lists) = draft.lists {
+                (waits_at, traits) = (append(waits_at, &[lists]), traits.with(Traits::LISTS));
+            }
+            append(waits_at, waits).cast().write_unaligned(draft.payload);
+            self.header.get().write(MaybeUninit::new(Header {
+                name,
+                number,
+                run,
+                route,
+                traits,
+                args: args_at,
+                waits: waits_at.cast(),
+                arg_count: args.len() as u32,
+                wait_count: waits.len() as u32,
+                kind: P::KIND,
+            }));
         }
         // Pairs with the load in `target`, for threads that look into a lane from outside.
         self.target.store(target.to_bits(), Ordering::Release);
@@ -176,24 +191,43 @@ impl<'t> Record<'t> {
     }
 
     #[inline]
+    pub fn traits(self) -> Traits {
+        self.0.traits
+    }
+
+    #[inline]
+    pub fn run_pointer(self) -> NonNull<RunState> {
+        self.0.run
+    }
+
+    #[inline]
     pub fn run(self) -> &'t RunState {
         // SAFETY: promised to `Slot::write`.
-        unsafe { self.0.run.as_ref() }
+        unsafe { self.run_pointer().as_ref() }
     }
 
     #[inline]
     pub fn args(self) -> &'t [RawArg] {
-        // SAFETY: `Slot::write` put this many there.
-        unsafe { slice::from_raw_parts(self.0.body.as_ptr(), self.0.args as usize) }
+        // SAFETY: `Slot::write` put this many there, or was promised that they stay.
+        unsafe { slice::from_raw_parts({ self.0.args }.as_ptr(), self.0.arg_count as usize) }
+    }
+
+    #[inline]
+    pub fn arguments(self) -> Arguments<'t> {
+        // SAFETY: with that trait, `Slot::write` put a pointer to them just before the waits.
+        let lists = || unsafe { { self.0.waits }.cast::<&Lists>().sub(1).read() };
+        Arguments {
+            args: self.args(),
+            lists: if self.traits().has(Traits::LISTS) { lists() } else { Lists::NONE },
+        }
     }
 
     /// Each holds a [`Wait`]. They are atomic so that the stream can strike out a stale one.
     #[inline]
     pub(super) fn waits(self) -> &'t [AtomicU64] {
-        // SAFETY: `Slot::write` put this many after the arguments.
+        // SAFETY: `Slot::write` put this many there.
         unsafe {
-            let start = self.0.body.add(self.0.args as usize).cast();
-            slice::from_raw_parts(start.as_ptr(), self.0.waits as usize)
+            slice::from_raw_parts({ self.0.waits }.cast().as_ptr(), self.0.wait_count as usize)
         }
     }
 
@@ -201,9 +235,12 @@ impl<'t> Record<'t> {
     #[inline]
     pub(super) fn payload(self) -> NonNull<u8> {
         // SAFETY: `Slot::write` put it after the waits.
-        unsafe {
-            self.0.body.add(self.0.args as usize).cast::<Wait>().add(self.0.waits as usize).cast()
-        }
+        unsafe { { self.0.waits }.add(self.0.wait_count as usize).cast() }
+    }
+
+    pub fn device_call(self) -> Option<&'t DeviceCall> {
+        // SAFETY: the kind says what the payload is, and it is aligned enough.
+        (self.kind() == Kind::DeviceCall).then(|| unsafe { self.payload().cast().as_ref() })
     }
 
     pub fn group(self) -> Option<&'t Group> {
@@ -211,8 +248,15 @@ impl<'t> Record<'t> {
         (self.kind() == Kind::Group).then(|| unsafe { self.payload().cast::<&Group>().read() })
     }
 
-    pub fn device_call(self) -> Option<&'t DeviceCall> {
-        // SAFETY: the kind says what the payload is, and it is aligned enough.
-        (self.kind() == Kind::DeviceCall).then(|| unsafe { self.payload().cast().as_ref() })
+    #[inline]
+    pub fn blocks(self) -> Option<&'t Blocks> {
+        // SAFETY: as for a group.
+        (self.kind() == Kind::Blocks).then(|| unsafe { self.payload().cast::<&Blocks>().read() })
+    }
+
+    pub fn crossing(self) -> Option<&'t Crossing> {
+        // SAFETY: as for a group.
+        matches!(self.kind(), Kind::Reach | Kind::Follow)
+            .then(|| unsafe { self.payload().cast::<&Crossing>().read() })
     }
 }

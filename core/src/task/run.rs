@@ -2,50 +2,129 @@
 //!
 //! One word holds two flags and a signed count. Finishers subtract their tasks, in batches; the
 //! stream adds the total when it closes the run. The run has ended once it is closed and the count
-//! is zero. A thread that is about to park raises `AWAITED` first, and the finisher that ends the
-//! run sees that in the same subtraction, which is its last touch of the run.
+//! is zero.
+//!
+//! Tasks point at their run without counting, so the subtraction that ends it is normally the last
+//! touch. Whoever needs more done at the end first raises `AWAITED`, which stands for one reference
+//! to the run, and the thread that ends the run takes that reference over.
 
+use std::any::Any;
 use std::collections::VecDeque;
-use std::fmt;
 use std::ptr::NonNull;
-use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use crossbeam_utils::CachePadded;
+use doorbell_hal::user_code;
 
-use super::{Lane, Task};
-use crate::error::ensure_may_block;
-use crate::sync::shim::{AtomicBool, AtomicU64, Ordering};
-use crate::sync::{Signal, Spin};
-use crate::{Error, Failure, Result};
+use super::{Cancellations, Lane, Task};
+use crate::sync::shim::{AtomicU8, AtomicU64, Ordering, fence_after_rmw};
+use crate::sync::{Notifier, Signal, Spin, lock};
+use crate::tensor::RawArg;
+use crate::{Failure, Reason, Result};
 
 const CLOSED: u64 = 1;
 const AWAITED: u64 = 2;
 const ONE_TASK: u64 = 4;
 
+/// Why a run was stopped.
+#[derive(Clone, Copy)]
+pub enum Stop {
+    Cancelled = 1,
+    DeadlinePassed,
+}
+
 pub struct RunState {
     /// Apart from the rest, which a waiter's polling would otherwise take from the workers.
     word: CachePadded<AtomicU64>,
-    cancelled: AtomicBool,
+    stop: AtomicU8,
     first_failure: OnceLock<Failure>,
-    ended: Arc<Signal>,
-    spin: Spin,
+    pub ended: Notifier,
+    pub spin: Spin,
+    pub cancellations: Arc<Cancellations>,
+    /// The kernels and scalars of the graphs that it has launched.
+    kept_to_the_end: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+    /// Their arguments, which an inspector may read until the slots are reused.
+    kept_until_reuse: Mutex<Vec<Arc<[RawArg]>>>,
 }
 
 impl RunState {
     /// Says how many tasks there were.
     #[inline]
-    pub fn close(&self, tasks: u64) {
-        self.word.fetch_add(tasks * ONE_TASK + CLOSED, Ordering::Relaxed);
+    pub fn close(self: &Arc<Self>, tasks: u64) {
+        // SAFETY: `self` keeps the run alive.
+        unsafe { Self::add(self.pointer(), tasks * ONE_TASK + CLOSED) };
     }
 
-    pub fn cancel(&self) {
-        self.cancelled.store(true, Ordering::Relaxed);
+    /// A pointer from which the `Arc` can be had back.
+    #[inline]
+    pub fn pointer(self: &Arc<Self>) -> NonNull<Self> {
+        NonNull::new(Arc::as_ptr(self).cast_mut()).unwrap_or(NonNull::dangling())
+    }
+
+    /// Returns whether this ended a run that was awaited, in which case the caller is fenced.
+    ///
+    /// # Safety
+    ///
+    /// `run` is in an `Arc`, and alive until the addition.
+    #[inline]
+    unsafe fn add(run: NonNull<Self>, amount: u64) -> bool {
+        // SAFETY: the caller's promise. It pairs with the load in `has_ended`, and with itself.
+        let before = unsafe { &(*run.as_ptr()).word }.fetch_add(amount, Ordering::AcqRel);
+        let is_awaited_end = before.wrapping_add(amount) == CLOSED | AWAITED;
+        if is_awaited_end {
+            // Pairs with the fences of those who wait.
+            fence_after_rmw();
+            // SAFETY: this is the reference that `AWAITED` stands for, and a run ends only once.
+            unsafe { Arc::from_raw(run.as_ptr()) }.announce_end();
+        }
+        is_awaited_end
+    }
+
+    #[cold]
+    fn announce_end(&self) {
+        self.ended.notify_fenced();
+        let kept = std::mem::take(&mut *lock(&self.kept_to_the_end));
+        let _ = user_code::without_blocking(|| user_code::catch(|| drop(kept)));
+    }
+
+    /// Has the end of the run notified, unless it is past.
+    pub fn ask_for_wake(self: &Arc<Self>) {
+        let reference = Arc::clone(self);
+        let raise = |word| (word & AWAITED == 0 && word != CLOSED).then_some(word | AWAITED);
+        // Pairs with the addition in `add`, which takes the reference over.
+        if self.word.fetch_update(Ordering::Release, Ordering::Relaxed, raise).is_ok() {
+            std::mem::forget(reference);
+        }
+    }
+
+    /// Keeps what the tasks of a launch point at.
+    pub fn keep(self: &Arc<Self>, launch: Arc<dyn Any + Send + Sync>, args: Arc<[RawArg]>) {
+        lock(&self.kept_to_the_end).push(launch);
+        lock(&self.kept_until_reuse).push(args);
+        self.ask_for_wake();
+    }
+
+    /// Skips the tasks that have not started. The first reason given is the one that stays.
+    pub fn stop(self: &Arc<Self>, stop: Stop) {
+        // Released by the note, which is what has anyone look at groups and queued tasks.
+        let is_first =
+            self.stop.compare_exchange(0, stop as u8, Ordering::Relaxed, Ordering::Relaxed).is_ok();
+        if is_first && !self.has_ended() {
+            self.cancellations.note(self);
+        }
     }
 
     #[inline]
-    pub fn is_cancelled(&self) -> bool {
-        self.cancelled.load(Ordering::Relaxed)
+    pub fn is_stopped(&self) -> bool {
+        self.stop.load(Ordering::Relaxed) != 0
+    }
+
+    pub fn stop_reason(&self) -> Option<Reason> {
+        match self.stop.load(Ordering::Relaxed) {
+            0 => None,
+            stop if stop == Stop::Cancelled as u8 => Some(Reason::Cancelled),
+            _ => Some(Reason::DeadlinePassed),
+        }
     }
 
     /// Keeps `failure` if it is the first.
@@ -55,147 +134,115 @@ impl RunState {
 
     #[inline]
     pub fn has_ended(&self) -> bool {
-        // Pairs with the subtraction in `Tally::flush`.
+        // Pairs with the addition in `add`.
         self.word.load(Ordering::Acquire) & !AWAITED == CLOSED
     }
 
-    /// Asks the finisher that ends the run to wake its waiters and the helpers.
-    pub fn ask_for_wake(&self) {
-        self.word.fetch_or(AWAITED, Ordering::Relaxed);
-    }
-
-    fn result(&self) -> Result<()> {
-        self.first_failure.get().map_or(Ok(()), |failure| Err(failure.clone().into()))
-    }
-}
-
-/// The tasks of one request or step. Dropping the handle lets them run on.
-#[derive(Clone)]
-pub struct Run(Arc<RunState>);
-
-impl Run {
-    /// Blocks until none of the run's kernels can touch memory any more.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Failed`] with the first task that failed or was skipped, or
-    /// [`Error::BlockingInKernel`].
-    #[inline]
-    pub fn wait(&self) -> Result<()> {
-        self.block(None)
-    }
-
-    /// As [`wait`](Self::wait), but gives up at `deadline`.
-    ///
-    /// # Errors
-    ///
-    /// Also [`Error::WouldBlock`] if the run has not ended by then.
-    pub fn wait_until(&self, deadline: Instant) -> Result<()> {
-        self.block(Some(deadline))
-    }
-
     /// The result, if the run has ended.
-    pub fn try_wait(&self) -> Option<Result<()>> {
-        self.0.has_ended().then(|| self.0.result())
-    }
-
     #[inline]
-    fn block(&self, deadline: Option<Instant>) -> Result<()> {
-        ensure_may_block()?;
-        let state = &*self.0;
-        let spin = deadline.map_or(state.spin, |deadline| {
-            state.spin.at_most(deadline.saturating_duration_since(Instant::now()))
-        });
-        if !spin.until(|| state.has_ended()) {
-            state.ask_for_wake();
-            state.ended.wait_until(Spin::NEVER, deadline, || state.has_ended());
-        }
-        self.try_wait().unwrap_or(Err(Error::WouldBlock))
-    }
-
-    #[inline]
-    pub(crate) fn state(&self) -> &RunState {
-        &self.0
-    }
-
-    pub(crate) fn belongs_to(&self, lane: &Lane) -> bool {
-        Arc::ptr_eq(&self.0.ended, &lane.run_ended)
+    pub fn result(&self) -> Option<Result<()>> {
+        self.has_ended()
+            .then(|| self.first_failure.get().map_or(Ok(()), |failure| Err(failure.clone().into())))
     }
 }
 
-impl fmt::Debug for Run {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Run").field("result", &self.try_wait()).finish()
-    }
-}
-
-/// A stream's runs. It keeps each alive until it has ended, since tasks point at it without
-/// counting, and reuses it once the user's handles are gone.
+/// A stream's runs. It keeps each alive until it has ended, and reuses it once nobody else has it.
 #[derive(Default)]
 pub struct RunPool(VecDeque<Arc<RunState>>);
 
 impl RunPool {
-    pub fn open(&mut self, lane: &Lane, spin: Spin) -> Run {
+    pub fn open(
+        &mut self,
+        lane: &Lane,
+        spin: Spin,
+        cancellations: &Arc<Cancellations>,
+    ) -> Arc<RunState> {
         // At most a window of runs is unfinished, so past twice that, looking further pays off.
         let crowded = self.0.len() > 2 * lane.slots.len() + 64;
         for _ in 0..if crowded { self.0.len() } else { self.0.len().min(2) } {
             let Some(mut state) = self.0.pop_front() else { break };
-            if !state.has_ended() {
+            if !Self::is_spent(&state, lane) {
                 self.0.push_back(state);
             } else if let Some(idle) = Arc::get_mut(&mut state) {
                 *idle.word.get_mut() = 0;
                 // Left alone if it can be, so that the workers keep their copy of the line.
-                if *idle.cancelled.get_mut() || idle.first_failure.get().is_some() {
-                    (idle.cancelled, idle.first_failure) = Default::default();
+                if idle.is_stopped() || idle.first_failure.get().is_some() {
+                    (idle.stop, idle.first_failure) = Default::default();
                 }
                 return self.lend(state);
             } else if !crowded {
                 self.0.push_back(state);
             }
         }
-        let (word, cancelled, first_failure) = Default::default();
-        let ended = Arc::clone(&lane.run_ended);
-        self.lend(Arc::new(RunState { word, cancelled, first_failure, ended, spin }))
+        let (word, stop, first_failure, ended, kept_to_the_end, kept_until_reuse) =
+            Default::default();
+        let cancellations = Arc::clone(cancellations);
+        self.lend(Arc::new(RunState {
+            word,
+            stop,
+            first_failure,
+            ended,
+            spin,
+            cancellations,
+            kept_to_the_end,
+            kept_until_reuse,
+        }))
     }
 
-    fn lend(&mut self, state: Arc<RunState>) -> Run {
+    /// Whether the run has ended and no record of it can be read any more.
+    fn is_spent(state: &RunState, lane: &Lane) -> bool {
+        if !state.has_ended() {
+            return false;
+        }
+        // Only a run that was awaited can have kept anything.
+        if state.word.load(Ordering::Relaxed) & AWAITED != 0 {
+            let mut kept = lock(&state.kept_until_reuse);
+            if !kept.is_empty() && lane.hazard.slot_to_spare().is_some() {
+                return false;
+            }
+            kept.clear();
+        }
+        true
+    }
+
+    fn lend(&mut self, state: Arc<RunState>) -> Arc<RunState> {
         self.0.push_back(Arc::clone(&state));
-        Run(state)
+        state
     }
 
-    pub fn have_all_ended(&self) -> bool {
-        self.0.iter().all(|state| state.has_ended())
+    pub fn are_all_spent(&self, lane: &Lane) -> bool {
+        self.0.iter().all(|state| Self::is_spent(state, lane))
     }
 }
 
 /// The tasks of one run that a thread has ended but not yet subtracted.
 ///
 /// It must be flushed before the thread waits, or runs a kernel of another run.
-pub struct Tally<'l> {
-    pending: Option<(&'l Lane, NonNull<RunState>)>,
+pub struct Tally<'e> {
+    run: Option<NonNull<RunState>>,
     tasks: u64,
     /// Also woken when an awaited run ends.
-    helpers: &'l Signal,
+    helpers: &'e Signal,
 }
 
-impl<'l> Tally<'l> {
-    pub fn new(helpers: &'l Signal) -> Self {
-        Self { pending: None, tasks: 0, helpers }
+impl<'e> Tally<'e> {
+    pub fn new(helpers: &'e Signal) -> Self {
+        Self { run: None, tasks: 0, helpers }
     }
 
     /// Flushes, unless the tally is for the run of `task`, which cannot end before that task does.
     #[inline]
-    pub fn turn_to(&mut self, task: &Task<'l>) {
-        let run = NonNull::from(task.record().run());
-        if self.pending.is_some_and(|(_, pending)| pending != run) {
+    pub fn turn_to(&mut self, task: &Task<'_>) {
+        let run = Some(task.record().run_pointer());
+        if self.run != run {
             self.flush();
+            self.run = run;
         }
-        self.pending = Some((task.lane(), run));
     }
 
     /// Counts `task`, which is about to end.
     #[inline]
-    pub fn count(&mut self, task: &Task<'l>) {
+    pub fn count(&mut self, task: &Task<'_>) {
         self.turn_to(task);
         self.tasks += 1;
     }
@@ -203,7 +250,7 @@ impl<'l> Tally<'l> {
     /// Whether there is a tally, for a run that is still being built.
     #[inline]
     pub fn is_run_open(&self) -> bool {
-        let Some((_, run)) = self.pending.filter(|_| self.tasks != 0) else { return false };
+        let Some(run) = self.run.filter(|_| self.tasks != 0) else { return false };
         // SAFETY: as in `flush`.
         unsafe { run.as_ref() }.word.load(Ordering::Relaxed) & CLOSED == 0
     }
@@ -212,12 +259,9 @@ impl<'l> Tally<'l> {
     #[inline]
     pub fn flush(&mut self) {
         let tasks = std::mem::take(&mut self.tasks) * ONE_TASK;
-        let Some((lane, run)) = self.pending.take().filter(|_| tasks != 0) else { return };
+        let Some(run) = self.run.filter(|_| tasks != 0) else { return };
         // SAFETY: the run cannot end, so its pool keeps it, until these tasks are subtracted.
-        // The subtraction pairs with the load in `has_ended`.
-        let before = unsafe { run.as_ref() }.word.fetch_sub(tasks, Ordering::Release);
-        if before.wrapping_sub(tasks) == CLOSED | AWAITED {
-            lane.run_ended.notify_after_rmw();
+        if unsafe { RunState::add(run, tasks.wrapping_neg()) } {
             self.helpers.notify_fenced();
         }
     }

@@ -5,15 +5,16 @@
 //! *reaping*, many slots at a time and only when it runs out, so that it seldom reads a line that a
 //! worker writes.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::extras::Extras;
-use super::record::{INLINE_BYTES, body_bytes};
-use super::{Count, Group, Lane, Payload, Summary, Task, Wait};
+use super::record::{Draft, INLINE_BYTES};
+use super::{Count, Group, Lane, Payload, RunState, Summary, Task, Wait};
 use crate::sync::{Spin, prefetch};
-use crate::tensor::RawArg;
+use crate::tensor::{Declared, RawArg};
 
 /// Slots come into use this many at first, then by doubling.
 const FIRST_SLOTS: usize = 64;
@@ -71,6 +72,20 @@ impl Ledger<'_> {
         let tenancy = self.tenancies.get(ticket.slot())?;
         (tenancy.ticket == ticket).then_some(tenancy.end)
     }
+
+    /// The wait for the end of a published task, if it has not ended.
+    #[inline]
+    pub fn unfinished(self, ticket: Ticket) -> Option<Wait> {
+        self.end_of(ticket).filter(|&end| !self.lane.is_over(end))
+    }
+}
+
+/// A task's arguments, for its record.
+pub enum Body<'a> {
+    /// They are copied, and their lists taken over.
+    Declared(&'a mut Declared),
+    /// They have no lists or words, and stay where they are.
+    Lent(&'a [RawArg]),
 }
 
 #[derive(Default)]
@@ -112,20 +127,30 @@ impl Window {
         lane.is_over(self.tenancies[slot].end)
     }
 
-    /// Looks for room without waiting.
-    pub fn try_make_room(&mut self, lane: &Lane) -> bool {
-        self.reap_and_grow(lane);
-        if !self.has_room() {
+    /// Looks for `needed` free slots without waiting.
+    pub fn try_make_room(&mut self, needed: usize, lane: &Lane) -> bool {
+        if self.free < needed {
+            self.reap_and_grow(needed, lane);
+        }
+        if self.free < needed {
             self.reap_all(lane);
         }
-        self.has_room()
+        self.free >= needed
     }
 
-    /// Waits for room, unless `interrupted`.
-    pub fn make_room(&mut self, lane: &Lane, spin: Spin, interrupted: impl Fn() -> bool) {
-        self.reap_and_grow(lane);
-        self.wait_for_many(lane, spin);
-        while !self.has_room() && !self.try_make_room(lane) && !interrupted() {
+    /// Waits for `needed` free slots, which is no more than there are, unless `interrupted`.
+    pub fn make_room(
+        &mut self,
+        needed: usize,
+        lane: &Lane,
+        spin: Spin,
+        interrupted: impl Fn() -> bool,
+    ) {
+        if self.free < needed {
+            self.reap_and_grow(needed, lane);
+            self.wait_for_many(lane, spin);
+        }
+        while !self.try_make_room(needed, lane) && !interrupted() {
             let is_free =
                 |slot| self.has_ended(slot, lane) && lane.hazard.slot() != Some(slot as u16);
             lane.host_wait(lane.nothing(), spin, None, || {
@@ -156,11 +181,11 @@ impl Window {
         }
     }
 
-    fn reap_and_grow(&mut self, lane: &Lane) {
+    fn reap_and_grow(&mut self, needed: usize, lane: &Lane) {
         self.reap_oldest(lane);
         let old = self.circle.len();
-        let new = (2 * old).max(FIRST_SLOTS).min(lane.slots.len());
-        if 2 * self.free > old || new == old {
+        let new = (2 * old).max(FIRST_SLOTS).max(old + needed).min(lane.slots.len());
+        if (2 * self.free > old && self.free >= needed) || new == old {
             return;
         }
         // All the room is taken now, so that growing later does not allocate.
@@ -230,9 +255,14 @@ impl Window {
         Ticket(1 << 63 | self.submitted << 16 | u64::from(self.circle[self.next]))
     }
 
-    /// Keeps `group` until the task that will be published next has been reaped.
-    pub fn keep_group(&mut self, group: Arc<Group>) {
-        self.extras.keep_group(self.next_ticket().slot(), group);
+    /// The number of the task that will be published next.
+    pub fn next_number(&self) -> u64 {
+        self.submitted
+    }
+
+    /// Keeps `pointee` until the task that will be published next has been reaped.
+    pub fn keep(&mut self, pointee: Arc<dyn Any + Send + Sync>) {
+        self.extras.keep(self.next_ticket().slot(), pointee);
     }
 
     /// Writes the next task's record and returns the claim on it.
@@ -240,19 +270,30 @@ impl Window {
     /// # Safety
     ///
     /// There is room, and `lane` is this window's. The waits make each access sound, and the run,
-    /// the tensors and whatever the payload points at stay until the task has ended.
+    /// the tensors and whatever the payload points at stay until the task has ended. Lent
+    /// arguments stay until no inspector can see it.
     #[inline(always)]
     pub unsafe fn publish<'l, P: Payload>(
         &mut self,
         lane: &'l Lane,
-        summary: Summary<'_>,
-        (args, waits, payload): (&[RawArg], &[Wait], P),
+        (run, summary): (&Arc<RunState>, Summary),
+        (body, waits, payload): (Body<'_>, &[Wait], P),
     ) -> Task<'l> {
         if self.submitted % STRIKE_OUT_PERIOD == STRIKE_OUT_PERIOD - 1 {
             self.strike_out_stale_waits(lane);
         }
         let (ticket, number, slots) = (self.next_ticket(), self.submitted, &*lane.slots);
-        let bytes = body_bytes::<P>(args, waits);
+        let (args, lends_args, lists) = match body {
+            Body::Lent(args) => (args, true, None),
+            Body::Declared(Declared { args, lists }) => (
+                &args[..],
+                false,
+                (!lists.is_empty()).then(|| self.extras.keep_lists(ticket.slot(), lists)),
+            ),
+        };
+        let draft =
+            Draft { number, run: run.pointer(), summary, args, lends_args, lists, waits, payload };
+        let bytes = draft.bytes();
         if self.free > PREFETCH_DISTANCE {
             // The next tasks are likely to be about the size of this one.
             let ahead = self.circle[self.position(PREFETCH_DISTANCE)];
@@ -266,7 +307,7 @@ impl Window {
         // SAFETY: a free slot and a pooled block are the stream's alone, and the block is kept
         // until the slot is reaped. The rest is the caller's promise.
         unsafe {
-            slots[ticket.slot()].write((number, target), summary, (args, waits, payload), block);
+            slots[ticket.slot()].write(draft, target, block);
             Task::in_slot(lane, ticket.slot() as u16)
         }
     }

@@ -17,7 +17,11 @@ pub enum Access {
     ReadFrozen,
     Untracked,
     Read,
+    /// A read of the element that says whether the task runs.
+    Condition,
     Write,
+    /// A write of an event.
+    Signal,
     ReadWrite,
     Shared,
 }
@@ -26,19 +30,24 @@ impl Access {
     /// Whether it counts as a write: it waits for readers, and a failure spoils it.
     #[inline]
     pub fn writes(self) -> bool {
-        matches!(self, Self::Write | Self::ReadWrite | Self::Shared)
+        matches!(self, Self::Write | Self::Signal | Self::ReadWrite | Self::Shared)
     }
 
     /// Whether spoiled data skips the task.
     pub fn needs_sound_data(self) -> bool {
-        !matches!(self, Self::Write | Self::Untracked)
+        !self.replaces() && self != Self::Untracked
+    }
+
+    /// Whether success heals it.
+    pub fn replaces(self) -> bool {
+        matches!(self, Self::Write | Self::Signal)
     }
 
     /// What the kernel may do.
     pub fn mode(self) -> Mode {
         match self {
-            Self::Read | Self::ReadUnguarded | Self::ReadFrozen => Mode::Read,
-            Self::Write => Mode::Write,
+            Self::Read | Self::Condition | Self::ReadUnguarded | Self::ReadFrozen => Mode::Read,
+            Self::Write | Self::Signal => Mode::Write,
             Self::ReadWrite => Mode::ReadWrite,
             Self::Shared | Self::Untracked => Mode::Shared,
         }
@@ -53,31 +62,47 @@ pub struct RawArg {
     pub(crate) word: u32,
     pub(crate) access: Access,
     flaw: Flaw,
+    /// Which of the task's lists picks pages of the region, from 1. Zero for a box.
+    pub(crate) list: u16,
 }
 
 impl RawArg {
     pub(crate) const NO_WORD: u32 = u32::MAX;
 
-    /// Whether it is a sound view that later writers wait for.
+    /// Whether it is a sound box that later writers wait for.
     #[inline]
-    pub(crate) fn is_guarded(&self) -> bool {
-        self.flaw == Flaw::None && (self.access == Access::Read || self.access.writes())
+    pub(crate) fn is_guarded_box(&self) -> bool {
+        self.is_sound_box()
+            && (matches!(self.access, Access::Read | Access::Condition) || self.access.writes())
     }
 
-    /// Whether it is a sound view of a frozen tensor that the stream may use.
+    /// Whether it is a sound box of a frozen tensor that the stream may use.
     #[inline]
-    pub(crate) fn is_frozen_of(&self, owners: Owners<'_>) -> bool {
+    pub(crate) fn is_frozen_box_of(&self, owners: Owners<'_>) -> bool {
         self.access == Access::ReadFrozen
-            && self.flaw == Flaw::None
+            && self.is_sound_box()
             && Arc::ptr_eq(&self.region.storage().owner, owners.frozen)
+    }
+
+    #[inline]
+    fn is_sound_box(&self) -> bool {
+        self.flaw == Flaw::NONE && self.list == 0
+    }
+
+    pub(super) fn with_list(self, list: u16) -> Self {
+        Self { list, ..self }
+    }
+
+    /// Refuses argument number `arg` if it is no view of its tensor.
+    #[inline]
+    pub(crate) fn check_bounds(&self, arg: usize) -> Result<()> {
+        if self.flaw == Flaw::NONE { Ok(()) } else { Err(self.flaw.error(arg, self.region)) }
     }
 
     /// Refuses argument number `arg` if it is flawed or foreign.
     #[inline]
     pub(crate) fn check(&self, arg: usize, Owners { stream, frozen }: Owners<'_>) -> Result<()> {
-        if self.flaw != Flaw::None {
-            return Err(self.flaw.error(arg, self.region));
-        }
+        self.check_bounds(arg)?;
         let owner = if self.access == Access::ReadFrozen { frozen } else { stream };
         if !Arc::ptr_eq(&self.region.storage().owner, owner) {
             return Err(Error::ForeignTensor { arg });
@@ -140,7 +165,8 @@ impl<T, F, L> fmt::Debug for Arg<'_, T, F, L> {
 impl<'t, T, F, M> View<'t, T, F, M> {
     #[inline]
     pub(crate) fn with_access<L>(self, access: Access) -> Arg<'t, T, F, L> {
-        let raw = RawArg { region: self.region, word: RawArg::NO_WORD, access, flaw: self.flaw };
+        let raw =
+            RawArg { region: self.region, word: RawArg::NO_WORD, access, flaw: self.flaw, list: 0 };
         Arg { raw, marker: PhantomData }
     }
 }

@@ -4,9 +4,10 @@ use std::marker::PhantomData;
 
 use doorbell_hal::{Element, Operand, Shared};
 
-use super::{Arg, Form, RawArg, lends};
+use super::{Arg, Form, Lists, PagesArg, RawArg, lends};
 
-/// The arguments of a task: one [`Arg`], a tuple of `Args`, or an array, slice or vector of `Arg`s.
+/// The arguments of a task: one [`Arg`] or [`PagesArg`], a slice or vector of either, or a tuple or
+/// array of `Args`.
 ///
 /// The kernel gets the same structure with a reference in place of each `Arg`, except that a slice
 /// or vector becomes a [`List`].
@@ -16,18 +17,44 @@ pub trait Args: sealed::Sealed {
 
     /// Appends the arguments to `raw` and returns what can turn them back into references.
     #[doc(hidden)]
-    fn declare(self, raw: &mut Vec<RawArg>) -> Self::Binder;
+    fn declare(self, raw: &mut Declared) -> Self::Binder;
 }
 
 /// What a kernel gets for the arguments `A`.
 pub type Data<'k, A> = <<A as Args>::Binder as Bind>::Data<'k>;
 
-mod sealed {
+/// The arguments of the task that is being built.
+#[derive(Debug, Default)]
+pub struct Declared {
+    pub(crate) args: Vec<RawArg>,
+    pub(crate) lists: Lists,
+}
+
+impl Declared {
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        self.args.clear();
+        self.lists.clear();
+    }
+
+    pub(crate) fn arguments(&self) -> Arguments<'_> {
+        Arguments { args: &self.args, lists: &self.lists }
+    }
+}
+
+/// Some arguments, and the lists that they refer to.
+#[derive(Clone, Copy, Debug)]
+pub struct Arguments<'k> {
+    pub(crate) args: &'k [RawArg],
+    pub(crate) lists: &'k Lists,
+}
+
+pub(super) mod sealed {
     pub trait Sealed {}
 }
 
 /// What is left of [`Args`] once the borrows of the handles have ended.
-pub trait Bind: Copy + Send + 'static {
+pub trait Bind: Copy + Send + Sync + 'static {
     /// Whether any of the arguments can be a `shared` access.
     const MAY_SHARE: bool;
 
@@ -38,7 +65,7 @@ pub trait Bind: Copy + Send + 'static {
     /// # Safety
     ///
     /// They are the ones that `declare` appended, and their accesses are granted for `'k`.
-    unsafe fn bind<'k>(self, raw: &mut &'k [RawArg]) -> Self::Data<'k>;
+    unsafe fn bind<'k>(self, raw: &mut Arguments<'k>) -> Self::Data<'k>;
 }
 
 /// Turns one argument into a reference.
@@ -50,14 +77,14 @@ pub trait Lend: 'static {
     /// # Safety
     ///
     /// `arg` came from an [`Arg`] with these markers, and its access is granted for `'k`.
-    unsafe fn lend<'k>(arg: &RawArg) -> Self::Data<'k>;
+    unsafe fn lend<'k>(arg: &RawArg, lists: &'k Lists) -> Self::Data<'k>;
 }
 
 impl<T: Element, F: Form> Lend for (T, F, lends::Ref) {
     type Data<'k> = F::Ref<'k, T>;
 
     #[inline]
-    unsafe fn lend<'k>(arg: &RawArg) -> Self::Data<'k> {
+    unsafe fn lend<'k>(arg: &RawArg, _: &'k Lists) -> Self::Data<'k> {
         // SAFETY: the caller's promise.
         unsafe { F::lend(arg.region.first_element::<T>(), arg.region) }
     }
@@ -67,7 +94,7 @@ impl<T: Element, F: Form> Lend for (T, F, lends::Mut) {
     type Data<'k> = F::Mut<'k, T>;
 
     #[inline]
-    unsafe fn lend<'k>(arg: &RawArg) -> Self::Data<'k> {
+    unsafe fn lend<'k>(arg: &RawArg, _: &'k Lists) -> Self::Data<'k> {
         // SAFETY: the caller's promise.
         unsafe { F::lend_mut(arg.region.first_element::<T>(), arg.region) }
     }
@@ -78,7 +105,7 @@ impl<T: Element, F: Form> Lend for (T, F, lends::Cells) {
     type Data<'k> = F::Ref<'k, Shared<T>>;
 
     #[inline]
-    unsafe fn lend<'k>(arg: &RawArg) -> Self::Data<'k> {
+    unsafe fn lend<'k>(arg: &RawArg, _: &'k Lists) -> Self::Data<'k> {
         // SAFETY: the caller's promise; `Shared<T>` has the layout of `T`.
         unsafe { F::lend(arg.region.first_element::<T>().cast(), arg.region) }
     }
@@ -88,7 +115,7 @@ impl<T: Element, F: Form> Lend for (T, F, lends::Operand) {
     const MAY_SHARE: bool = true;
     type Data<'k> = Operand<'k, T>;
 
-    unsafe fn lend<'k>(RawArg { region, access, .. }: &RawArg) -> Self::Data<'k> {
+    unsafe fn lend<'k>(RawArg { region, access, .. }: &RawArg, _: &'k Lists) -> Self::Data<'k> {
         // SAFETY: the caller's promise.
         unsafe { Operand::new(access.mode(), region.first_element(), region.geometry()) }
     }
@@ -106,14 +133,20 @@ impl<K> Clone for One<K> {
 
 impl<K> Copy for One<K> {}
 
+impl<K> Default for One<K> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
 impl<K: Lend> Bind for One<K> {
     const MAY_SHARE: bool = K::MAY_SHARE;
     type Data<'k> = K::Data<'k>;
 
     #[inline]
-    unsafe fn bind<'k>(self, raw: &mut &'k [RawArg]) -> Self::Data<'k> {
+    unsafe fn bind<'k>(self, raw: &mut Arguments<'k>) -> Self::Data<'k> {
         // SAFETY: the caller's promise, by which there is an argument to take.
-        unsafe { K::lend(raw.split_off_first().unwrap_unchecked()) }
+        unsafe { K::lend(raw.args.split_off_first().unwrap_unchecked(), raw.lists) }
     }
 }
 
@@ -126,8 +159,8 @@ where
     type Binder = One<(T, F, L)>;
 
     #[inline]
-    fn declare(self, raw: &mut Vec<RawArg>) -> Self::Binder {
-        raw.push(self.raw);
+    fn declare(self, raw: &mut Declared) -> Self::Binder {
+        raw.args.push(self.raw);
         One(PhantomData)
     }
 }
@@ -138,7 +171,7 @@ impl<A: Args, const N: usize> Args for [A; N] {
     type Binder = [A::Binder; N];
 
     #[inline]
-    fn declare(self, raw: &mut Vec<RawArg>) -> Self::Binder {
+    fn declare(self, raw: &mut Declared) -> Self::Binder {
         self.map(|args| args.declare(raw))
     }
 }
@@ -148,7 +181,7 @@ impl<B: Bind, const N: usize> Bind for [B; N] {
     type Data<'k> = [B::Data<'k>; N];
 
     #[inline]
-    unsafe fn bind<'k>(self, raw: &mut &'k [RawArg]) -> Self::Data<'k> {
+    unsafe fn bind<'k>(self, raw: &mut Arguments<'k>) -> Self::Data<'k> {
         // SAFETY: the caller's promise, taken in the order of `declare`.
         self.map(|binder| unsafe { binder.bind(raw) })
     }
@@ -162,7 +195,7 @@ pub struct Many<B>(B, usize);
 #[derive(Debug)]
 pub struct List<'k, B> {
     binder: B,
-    raw: &'k [RawArg],
+    raw: Arguments<'k>,
 }
 
 impl<'k, B: Bind> Iterator for List<'k, B> {
@@ -170,11 +203,11 @@ impl<'k, B: Bind> Iterator for List<'k, B> {
 
     fn next(&mut self) -> Option<Self::Item> {
         // SAFETY: the promise made to `Many::bind` covers each argument, and each is taken once.
-        (!self.raw.is_empty()).then(|| unsafe { self.binder.bind(&mut self.raw) })
+        (!self.raw.args.is_empty()).then(|| unsafe { self.binder.bind(&mut self.raw) })
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.raw.len(), Some(self.raw.len()))
+        (self.raw.args.len(), Some(self.raw.args.len()))
     }
 }
 
@@ -184,30 +217,40 @@ impl<B: Bind> Bind for Many<B> {
     const MAY_SHARE: bool = B::MAY_SHARE;
     type Data<'k> = List<'k, B>;
 
-    unsafe fn bind<'k>(self, raw: &mut &'k [RawArg]) -> Self::Data<'k> {
-        List { binder: self.0, raw: raw.split_off(..self.1).unwrap_or_default() }
+    unsafe fn bind<'k>(self, raw: &mut Arguments<'k>) -> Self::Data<'k> {
+        List {
+            binder: self.0,
+            raw: Arguments { args: raw.args.split_off(..self.1).unwrap_or_default(), ..*raw },
+        }
     }
 }
 
 macro_rules! lists {
-    ($($list:ty),*) => {$(
-        impl<T, F, L> sealed::Sealed for $list {}
+    ($(<$($parameter:ident),*> $item:ty;)*) => {$(
+        lists!(@one <$($parameter),*> $item, &[$item]);
+        lists!(@one <$($parameter),*> $item, Vec<$item>);
+    )*};
+    (@one <$($parameter:ident),*> $item:ty, $list:ty) => {
+        impl<'t, $($parameter),*> sealed::Sealed for $list {}
 
-        impl<T, F, L> Args for $list
+        impl<'t, $($parameter),*> Args for $list
         where
-            (T, F, L): Lend,
+            $item: Args<Binder: Default> + Copy,
         {
-            type Binder = Many<One<(T, F, L)>>;
+            type Binder = Many<<$item as Args>::Binder>;
 
-            fn declare(self, raw: &mut Vec<RawArg>) -> Self::Binder {
-                raw.extend(self.iter().map(|arg| arg.raw));
-                Many(One(PhantomData), self.len())
+            fn declare(self, raw: &mut Declared) -> Self::Binder {
+                self.iter().for_each(|arg| _ = arg.declare(raw));
+                Many(Default::default(), self.len())
             }
         }
-    )*};
+    };
 }
 
-lists!(&[Arg<'_, T, F, L>], Vec<Arg<'_, T, F, L>>);
+lists! {
+    <T, F, L> Arg<'t, T, F, L>;
+    <T, L> PagesArg<'t, T, L>;
+}
 
 macro_rules! tuples {
     () => { tuples!(@one); };
@@ -223,7 +266,7 @@ macro_rules! tuples {
             type Binder = ($($part::Binder,)*);
 
             #[inline]
-            fn declare(self, raw: &mut Vec<RawArg>) -> Self::Binder {
+            fn declare(self, raw: &mut Declared) -> Self::Binder {
                 let ($($part,)*) = self;
                 ($($part.declare(raw),)*)
             }
@@ -235,7 +278,7 @@ macro_rules! tuples {
             type Data<'k> = ($($part::Data<'k>,)*);
 
             #[inline]
-            unsafe fn bind<'k>(self, raw: &mut &'k [RawArg]) -> Self::Data<'k> {
+            unsafe fn bind<'k>(self, raw: &mut Arguments<'k>) -> Self::Data<'k> {
                 let ($($part,)*) = self;
                 ($(
                     // SAFETY: the caller's promise, taken in the order of `declare`.

@@ -1,5 +1,7 @@
 use std::fmt;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -7,7 +9,7 @@ use std::sync::atomic::Ordering;
 use doorbell_hal::Element;
 
 use super::layout::Layout;
-use super::{Access, Buffer, Owner, Shape, Storage};
+use super::{Access, Args, Buffer, Declared, Owner, Region, Shape, Storage};
 use crate::Result;
 
 /// Whether a tensor is [`Mutable`] or [`ReadOnly`]. Only those two have tensors.
@@ -32,12 +34,69 @@ pub enum Mutable {}
 #[derive(Debug)]
 pub enum ReadOnly {}
 
+/// Keeps a tensor from counting as dropped, whatever its type.
+pub(crate) struct Handle(Arc<Storage>);
+
+impl Handle {
+    /// Another handle to the tensor of `region`.
+    ///
+    /// # Safety
+    ///
+    /// That tensor has a handle now.
+    pub(crate) unsafe fn of(region: Region) -> Self {
+        // SAFETY: the pointer came from the storage's `Arc`, which the other handle keeps alive.
+        let other = ManuallyDrop::new(Self(unsafe {
+            Arc::from_raw(region.layout().storage_pointer().as_ptr())
+        }));
+        Self::clone(&other)
+    }
+
+    /// # Safety
+    ///
+    /// `buffer` holds `shape.len()` elements, from `owner`'s heap if from any.
+    pub(crate) unsafe fn new(owner: &Arc<Owner>, shape: Shape, buffer: Buffer) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { Storage::new(Arc::clone(owner), shape, buffer) })
+    }
+
+    /// All of the tensor under `shape`, which holds as many elements as it does.
+    pub(crate) fn whole_as(&self, shape: &Shape) -> Region {
+        // SAFETY: the storage keeps its layouts in place.
+        Region::new(unsafe { self.0.layout(shape).as_ref() }, 0..shape.len())
+    }
+}
+
+impl Deref for Handle {
+    type Target = Storage;
+
+    #[inline]
+    fn deref(&self) -> &Storage {
+        &self.0
+    }
+}
+
+impl Clone for Handle {
+    fn clone(&self) -> Self {
+        self.handles.fetch_add(1, Ordering::Relaxed);
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // Passes the tasks submitted through each handle on to whoever releases the storage.
+        if self.handles.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.owner.adopt(Arc::clone(&self.0));
+        }
+    }
+}
+
 /// A handle to a typed, row-major buffer that belongs to one [`Stream`](crate::Stream).
 ///
 /// Clones share the buffer. It is freed once every handle is gone and every task that uses it has
 /// ended, so a handle may be dropped right after its last use is submitted.
 pub struct Tensor<T, M = Mutable> {
-    storage: Arc<Storage>,
+    pub(crate) storage: Handle,
     /// One of the storage's.
     layout: NonNull<Layout>,
     marker: PhantomData<fn() -> (T, M)>,
@@ -57,7 +116,13 @@ impl<T: Element, M> Tensor<T, M> {
     /// `buffer` holds `shape.len()` elements of `T`, from `owner`'s heap if from any.
     pub(crate) unsafe fn new(owner: &Arc<Owner>, shape: Shape, buffer: Buffer) -> Self {
         // SAFETY: the caller's promise.
-        let storage = unsafe { Storage::new(Arc::clone(owner), shape, buffer) };
+        unsafe { Self::of(Handle::new(owner, shape, buffer)) }
+    }
+
+    /// # Safety
+    ///
+    /// The elements of `storage` are of type `T`.
+    pub(crate) unsafe fn of(storage: Handle) -> Self {
         Self { layout: storage.first_layout().into(), storage, marker: PhantomData }
     }
 
@@ -100,7 +165,7 @@ impl<T: Element, M> Tensor<T, M> {
     pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
         let shape = Shape::holding::<T>(shape.as_ref(), self.len())?;
         let mut handle = self.clone();
-        handle.layout = self.storage.layout(shape);
+        handle.layout = self.storage.layout(&shape);
         Ok(handle)
     }
 
@@ -110,33 +175,34 @@ impl<T: Element, M> Tensor<T, M> {
 }
 
 impl<T: Element> Tensor<T> {
-    /// Moves the elements into a frozen tensor of `owner`.
+    /// Moves the elements into a new tensor of `owner`.
     ///
     /// # Safety
     ///
-    /// This is the only handle, no task will touch the tensor again, and `owner` has the same heap.
-    pub(crate) unsafe fn into_frozen(self, owner: &Arc<Owner>) -> Frozen<T> {
-        // SAFETY: the caller's promise, and `self` is consumed.
+    /// This is the only handle and is not used again, `owner` has the same heap, and no task of the
+    /// new tensor starts, nor is it freed, before every task of this one has ended.
+    pub(crate) unsafe fn move_to<M>(&self, owner: &Arc<Owner>) -> Tensor<T, M> {
+        // SAFETY: the caller's promise.
         let buffer =
             unsafe { self.storage.take_buffer() }.expect("a tensor with a handle has its elements");
         // SAFETY: the buffer keeps its shape and type.
         unsafe { Tensor::new(owner, self.layout().shape.clone(), buffer) }
     }
+
+    /// A tensor with a shape and no elements, for a graph to be recorded with.
+    ///
+    /// # Safety
+    ///
+    /// `owner` is no stream's, so that no task or host access accepts the tensor.
+    pub(crate) unsafe fn placeholder(owner: &Arc<Owner>, shape: Shape) -> Self {
+        // SAFETY: by the caller's promise, the elements are never reached.
+        unsafe { Self::new(owner, shape, Buffer::adopt(Vec::<T>::new())) }
+    }
 }
 
 impl<T, M> Clone for Tensor<T, M> {
     fn clone(&self) -> Self {
-        self.storage.handles.fetch_add(1, Ordering::Relaxed);
-        Self { storage: Arc::clone(&self.storage), ..*self }
-    }
-}
-
-impl<T, M> Drop for Tensor<T, M> {
-    fn drop(&mut self) {
-        // Passes the tasks submitted through each handle on to whoever releases the storage.
-        if self.storage.handles.fetch_sub(1, Ordering::AcqRel) == 1 {
-            self.storage.owner.adopt(Arc::clone(&self.storage));
-        }
+        Self { storage: self.storage.clone(), ..*self }
     }
 }
 
@@ -157,3 +223,13 @@ pub struct Event(
     /// Signalling writes this one-element tensor, and coming after reads it.
     pub(crate) Tensor<u8>,
 );
+
+impl Event {
+    pub(crate) fn declare_after(&self, declared: &mut Declared) {
+        self.0.read().declare(declared);
+    }
+
+    pub(crate) fn declare_signal(&self, declared: &mut Declared) {
+        declared.args.push(self.0.view().with_access::<()>(Access::Signal).raw);
+    }
+}

@@ -27,10 +27,23 @@ struct Holes {
 }
 
 /// Bytes of the heap, newly handed out.
+#[derive(Default)]
 pub struct Block {
     pub range: Range<usize>,
     /// How many of the first bytes an earlier tensor may have written.
     pub dirty: usize,
+}
+
+impl Block {
+    /// Cuts a block of `bytes` bytes off the front, if there are that many.
+    pub fn split(&mut self, bytes: usize) -> Option<Self> {
+        let Range { start, end } = self.range;
+        self.range.start = start
+            + (bytes <= end - start).then(|| bytes.next_multiple_of(ALIGNMENT).min(end - start))?;
+        let dirty = self.dirty.min(bytes);
+        self.dirty = self.dirty.saturating_sub(self.range.start - start);
+        Some(Self { range: start..self.range.start, dirty })
+    }
 }
 
 impl Heap {
@@ -54,7 +67,7 @@ impl Heap {
         let end = start + bytes.next_multiple_of(ALIGNMENT).min(length);
         holes.remove(start..start + length);
         holes.insert(end..start + length);
-        let dirty = holes.untouched.saturating_sub(start).min(bytes);
+        let dirty = holes.untouched.saturating_sub(start).min(end - start);
         holes.untouched = holes.untouched.max(end);
         Some(Block { range: start..end, dirty })
     }

@@ -95,6 +95,11 @@ impl Layout {
         unsafe { self.storage.as_ref() }
     }
 
+    /// A pointer from which the storage's `Arc` can be had back.
+    pub(super) fn storage_pointer(&self) -> NonNull<Storage> {
+        self.storage
+    }
+
     #[inline]
     pub fn base(&self) -> NonNull<u8> {
         self.base

@@ -16,13 +16,13 @@ use crossbeam_utils::CachePadded;
 use doorbell_hal::Memory;
 
 use super::{Heap, Storage};
-use crate::sync::{Alarm, Signal, lock};
+use crate::sync::{Alarm, Notifier, lock};
 
 /// What all the tensors of one runtime share.
 pub struct Store {
     pub heap: Heap,
     /// Notified when a task ends and when a tensor is dropped or released.
-    pub progress: CachePadded<Signal>,
+    pub progress: CachePadded<Notifier>,
     /// Keeps the thread that sweeps awake.
     pub alarm: CachePadded<Alarm>,
     /// How many tensors have a spoiled element.
@@ -32,7 +32,7 @@ pub struct Store {
 
 /// The identity of one stream, or of a runtime's frozen tensors, and their dropped tensors.
 pub struct Owner {
-    pub(super) store: Arc<Store>,
+    pub store: Arc<Store>,
     /// The only lane whose tasks can name these tensors, if there is just one.
     lane: Option<usize>,
     dropped: Mutex<Dropped>,

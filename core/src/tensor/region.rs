@@ -16,7 +16,7 @@ use super::{Shape, Storage};
 ///
 /// A region does not keep its tensor alive. It is looked into only while a handle, an unfinished
 /// task or the tensor map holds that tensor: see [`Owner`](super::Owner). Comparing is always safe.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Region {
     layout: NonNull<Layout>,
     first: usize,
@@ -39,7 +39,7 @@ impl Region {
     }
 
     #[inline]
-    fn layout(&self) -> &Layout {
+    pub(super) fn layout(&self) -> &Layout {
         // SAFETY: the type's invariant.
         unsafe { self.layout.as_ref() }
     }
@@ -85,6 +85,56 @@ impl Region {
     #[inline]
     pub(crate) fn emptied(self) -> Self {
         Self { first: 0, end: 0, ..self }
+    }
+
+    /// The whole tensor, under the same shape.
+    pub(crate) fn whole(self) -> Self {
+        self.with_span(0..self.shape().len())
+    }
+
+    /// The box of the same tensor and shape whose corners are the first and last of `span`.
+    #[inline]
+    pub(super) fn with_span(self, span: Range<usize>) -> Self {
+        Self { first: span.start, end: span.end, ..self }
+    }
+
+    /// The same box of another layout, which has the same shape.
+    #[inline]
+    pub(crate) fn moved_to(self, other: Self) -> Self {
+        Self { layout: other.layout, ..self }
+    }
+
+    /// The box cut to a `part` of the length of its outermost axis that is longer than one.
+    pub(crate) fn part(self, part: impl Fn(usize) -> Range<usize>) -> Self {
+        let geometry = self.geometry();
+        let axes = geometry.axes();
+        let Axis { len, stride } = *axes.iter().find(|axis| axis.len > 1).unwrap_or(&axes[0]);
+        match part(len) {
+            part if part.is_empty() => self.emptied(),
+            part => self
+                .with_span(self.first + part.start * stride..self.end - (len - part.end) * stride),
+        }
+    }
+
+    /// Whether it overlaps the elements in `span`, which it is known to reach into. That is exact if
+    /// they are a box under this region's shape, as a page of any of its axes is.
+    pub(crate) fn touches(self, span: Range<usize>) -> bool {
+        let is_page = self.shape().axes().iter().any(|axis| axis.stride == span.len());
+        !is_page || self.overlaps(self.with_span(span))
+    }
+
+    /// Whether the first element has any bit set.
+    ///
+    /// # Safety
+    ///
+    /// The region is not empty, and the caller may read it.
+    pub(crate) unsafe fn is_nonzero(self) -> bool {
+        let bytes = self.storage().element.bytes();
+        // SAFETY: the caller's promise.
+        let element = unsafe {
+            std::slice::from_raw_parts(self.layout().base().add(self.first * bytes).as_ptr(), bytes)
+        };
+        element.iter().any(|&byte| byte != 0)
     }
 
     /// The address of the first element.

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rangemap::RangeMap;
 
-use super::{Region, Store};
+use super::{Arguments, RawArg, Region, Storage, Store};
 use crate::Cause;
 use crate::sync::lock;
 
@@ -53,6 +53,52 @@ impl Store {
     #[inline]
     pub fn has_spoilage(&self) -> bool {
         self.spoiled.load(Ordering::Relaxed) != 0
+    }
+}
+
+impl Storage {
+    /// Takes over what has spoiled `other`, which had the same elements.
+    pub(crate) fn inherit_spoilage(&self, other: &Self) {
+        if let Some(causes) = other.spoilage.take(&other.owner.store) {
+            self.spoilage.edit(&self.owner.store, |elements| *elements = causes);
+        }
+    }
+}
+
+impl Arguments<'_> {
+    /// Why an element of `arg` is spoiled, if one is.
+    pub(crate) fn spoiled(self, arg: &RawArg) -> Option<Cause> {
+        (!arg.region.storage().spoilage.is_clean())
+            .then(|| self.regions(arg).find_map(Region::spoiled))?
+    }
+
+    /// Why an input is spoiled, if one is.
+    pub(crate) fn first_spoiled(self) -> Option<Cause> {
+        self.args
+            .iter()
+            .filter(|arg| arg.access.needs_sound_data())
+            .find_map(|arg| self.spoiled(arg))
+    }
+
+    /// A bit for each of the first 32 arguments that is spoiled.
+    pub(crate) fn spoiled_mask(self) -> u32 {
+        (0..u32::BITS)
+            .zip(self.args)
+            .map(|(bit, arg)| u32::from(self.spoiled(arg).is_some()) << bit)
+            .sum()
+    }
+
+    pub(crate) fn spoil_outputs(self, cause: &Cause) {
+        let outputs = self.args.iter().filter(|arg| arg.access.writes());
+        outputs.flat_map(|arg| self.regions(arg)).for_each(|region| region.spoil(cause));
+    }
+
+    pub(crate) fn heal(self, is_replaced: impl Fn(&RawArg) -> bool) {
+        self.args
+            .iter()
+            .filter(|arg| is_replaced(arg))
+            .flat_map(|arg| self.regions(arg))
+            .for_each(Region::heal);
     }
 }
 

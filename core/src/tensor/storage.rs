@@ -6,10 +6,9 @@ use std::sync::{Arc, Mutex, Weak};
 
 use doorbell_hal::{Element, ElementType};
 
-use super::heap::Block;
 use super::layout::Layout;
 use super::spoil::{Causes, Spoilage};
-use super::{Heap, Owner, Shape};
+use super::{Block, Heap, Owner, Shape};
 use crate::sync::lock;
 
 /// A tensor's elements, and who gets them back.
@@ -40,16 +39,24 @@ impl Buffer {
         Self { base, element: T::TYPE, source }
     }
 
-    /// Takes `len` elements from the heap, if there is room. Unless `zeroed`, they are as found.
-    pub fn allocate<T: Element>(heap: &Heap, len: usize, zeroed: bool) -> Option<Self> {
-        let Block { range, dirty } = heap.allocate(len * size_of::<T>())?;
+    /// Elements in a block of `heap`. Unless `zeroed`, they are as found.
+    ///
+    /// # Safety
+    ///
+    /// The block is the caller's, and is not used again.
+    pub unsafe fn in_block(
+        heap: &Heap,
+        Block { range, dirty }: Block,
+        element: ElementType,
+        zeroed: bool,
+    ) -> Self {
         // SAFETY: the block lies within the heap.
         let base = unsafe { heap.memory().heap().add(range.start) };
         if zeroed {
             // SAFETY: the block is ours alone, and `dirty` is within it.
             unsafe { base.write_bytes(0, dirty) };
         }
-        Some(Self { base, element: T::TYPE, source: Source::Heap(range) })
+        Self { base, element, source: Source::Heap(range) }
     }
 
     fn heap_range(&self) -> Option<Range<usize>> {
@@ -113,19 +120,31 @@ impl Storage {
         })
     }
 
+    pub fn first_shape(&self) -> &Shape {
+        &self.first_layout.shape
+    }
+
     pub(super) fn first_layout(&self) -> &Layout {
         &self.first_layout
     }
 
     /// This storage's layout for `shape`. It stays where it is for as long as the storage lives.
-    pub(super) fn layout(&self, shape: Shape) -> NonNull<Layout> {
+    pub(super) fn layout(&self, shape: &Shape) -> NonNull<Layout> {
+        if self.first_layout.shape == *shape {
+            return (&self.first_layout).into();
+        }
         let mut others = lock(&self.other_layouts);
-        let mut known = std::iter::once(&self.first_layout).chain(others.iter().map(Box::as_ref));
-        if let Some(layout) = known.find(|layout| layout.shape == shape) {
-            return layout.into();
+        if let Some(layout) = others.iter().find(|layout| layout.shape == *shape) {
+            return (&**layout).into();
         }
         // SAFETY: the new layout goes into this storage.
-        let layout = unsafe { Layout::new(self.into(), self.first_layout.base(), shape) };
+        let layout = unsafe {
+            Layout::new(
+                self.first_layout.storage_pointer(),
+                self.first_layout.base(),
+                shape.clone(),
+            )
+        };
         NonNull::from(&**others.push_mut(Box::new(layout)))
     }
 
@@ -169,7 +188,7 @@ impl Storage {
     }
 
     pub(super) fn is_only_handle(&self) -> bool {
-        // Pairs with the decrement in `Tensor::drop`.
+        // Pairs with the decrement in `Handle::drop`.
         self.handles.load(Ordering::Acquire) == 1
     }
 }

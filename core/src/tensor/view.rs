@@ -9,7 +9,7 @@ use super::{Mutable, Region, Tensor};
 use crate::Error;
 
 /// What a view lends to a kernel: slices if it is [`Contiguous`], tiles if it is [`Strided`].
-pub trait Form: sealed::Sealed + 'static {
+pub trait Form: sealed::Sealed + Send + Sync + 'static {
     /// A shared reference to the elements.
     type Ref<'k, T: 'k>;
     /// An exclusive reference to the elements.
@@ -78,23 +78,23 @@ pub struct View<'t, T, F = Contiguous, M = Mutable> {
 
 /// What is wrong with a view. The region of a flawed one holds the numbers for the message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flaw {
-    None,
-    OutOfBounds { axis: u8 },
-    WrongRank,
-}
+pub struct Flaw(u8);
 
 impl Flaw {
+    pub const NONE: Self = Self(0);
+    const WRONG_RANK: Self = Self(1);
+
+    fn out_of_bounds(axis: usize) -> Self {
+        Self(2 + axis as u8)
+    }
+
     /// The error for a flawed view that was given as argument number `arg`.
     #[cold]
     pub fn error(self, arg: usize, region: Region) -> Error {
         let (Range { start: from, end: to }, axes) = (region.span(), region.shape().axes());
-        match self {
-            Self::OutOfBounds { axis } => {
-                let axis = axis.into();
-                Error::OutOfBounds { arg, axis, from, to, len: axes[axis].len }
-            }
-            _ => Error::WrongRank { arg, given: to, rank: axes.len() },
+        match self.0.checked_sub(2).map(usize::from) {
+            Some(axis) => Error::OutOfBounds { arg, axis, from, to, len: axes[axis].len },
+            None => Error::WrongRank { arg, given: to, rank: axes.len() },
         }
     }
 }
@@ -103,7 +103,7 @@ impl<T: Element, M> Tensor<T, M> {
     /// All of the tensor.
     #[inline]
     pub fn view(&self) -> View<'_, T, Contiguous, M> {
-        self.view_of(0..self.len(), Flaw::None)
+        self.view_of(0..self.len(), Flaw::NONE)
     }
 
     /// One index of the first axis.
@@ -140,7 +140,7 @@ impl<T: Element, M> Tensor<T, M> {
     pub fn slice(&self, ranges: impl AsRef<[Range<usize>]>) -> View<'_, T, Strided, M> {
         let ranges = ranges.as_ref();
         if ranges.len() < self.shape().len() {
-            return self.view_of(0..ranges.len(), Flaw::WrongRank);
+            return self.view_of(0..ranges.len(), Flaw::WRONG_RANK);
         }
         self.select(ranges.iter().cloned())
     }
@@ -150,13 +150,13 @@ impl<T: Element, M> Tensor<T, M> {
     fn select<F>(&self, ranges: impl ExactSizeIterator<Item = Range<usize>>) -> View<'_, T, F, M> {
         let axes = self.layout().shape.axes();
         if ranges.len() > axes.len() {
-            return self.view_of(0..ranges.len(), Flaw::WrongRank);
+            return self.view_of(0..ranges.len(), Flaw::WRONG_RANK);
         }
         // `last` is where the box's last index on the axes so far begins, and `inner` its length.
         let (mut first, mut last, mut inner, mut empty) = (0, 0, self.len(), self.is_empty());
         for (index, (range, axis)) in ranges.zip(axes).enumerate() {
             if range.start > range.end || range.end > axis.len {
-                return self.view_of(range, Flaw::OutOfBounds { axis: index as u8 });
+                return self.view_of(range, Flaw::out_of_bounds(index));
             }
             empty |= range.is_empty();
             if !empty {
@@ -165,7 +165,7 @@ impl<T: Element, M> Tensor<T, M> {
                 inner = axis.stride;
             }
         }
-        self.view_of(if empty { 0..0 } else { first..last + inner }, Flaw::None)
+        self.view_of(if empty { 0..0 } else { first..last + inner }, Flaw::NONE)
     }
 
     #[inline]
@@ -207,9 +207,9 @@ impl<T, F, M> Copy for View<'_, T, F, M> {}
 impl<T, F, M> fmt::Debug for View<'_, T, F, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.flaw {
-            Flaw::None if self.region.is_empty() => f.write_str("View[]"),
-            Flaw::None => write!(f, "View{:?}", self.region.ranges().collect::<Vec<_>>()),
-            flaw => write!(f, "View({flaw:?})"),
+            Flaw::NONE if self.region.is_empty() => f.write_str("View[]"),
+            Flaw::NONE => write!(f, "View{:?}", self.region.ranges().collect::<Vec<_>>()),
+            _ => f.write_str("View(out of bounds)"),
         }
     }
 }

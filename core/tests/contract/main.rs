@@ -1,12 +1,17 @@
 //! The runtime's promises, tested through the public API.
 
+mod cancelling;
 mod devices;
 mod failure;
+mod futures;
+mod graphs;
 mod groups;
 mod limits;
 mod memory;
 mod order;
+mod pages;
 mod refusals;
+mod serving;
 mod shutdown;
 mod support;
 mod threads;

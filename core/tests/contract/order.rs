@@ -174,7 +174,7 @@ fn freezing_waits_for_the_writer_and_opens_the_tensor_to_other_streams() {
     let refused = stream.freeze(x).unwrap_err();
     assert!(matches!(refused.error, Error::StillShared));
     drop(twin);
-    let frozen = stream.freeze(refused.tensor).unwrap();
+    let frozen = stream.freeze(refused.value).unwrap();
 
     let mut other = runtime.stream().unwrap();
     let y = other.zeros::<bf16>([1]).unwrap();

@@ -23,6 +23,8 @@ mod sync {
     pub mod barrier;
     #[path = "../../src/sync/hazard.rs"]
     pub mod hazard;
+    #[path = "../../src/sync/notifier.rs"]
+    pub mod notifier;
     #[path = "../../src/sync/prefetch.rs"]
     pub mod prefetch;
     #[path = "../../src/sync/queue.rs"]
@@ -38,7 +40,13 @@ mod sync {
     pub mod token;
 
     pub use doorbell::hal::sync::Spin;
+    use doorbell::hal::user_code;
     pub use signal::Signal;
+
+    /// No model switches threads while it holds one of these.
+    fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+        mutex.lock().unwrap()
+    }
     pub use stack::NO_LINK;
 }
 

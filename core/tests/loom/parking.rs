@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::sleepers::{Bells, Sleepers};
 use crate::sync::alarm::Alarm;
+use crate::sync::notifier::Notifier;
 use crate::sync::shim::{AtomicBool, AtomicU32, Ordering, fence_after_rmw};
 use crate::sync::{Signal, Spin};
 use crate::{model, spawn};
@@ -49,6 +50,31 @@ fn a_sleeper_that_comes_back_during_a_wake_is_woken_again() {
         });
         shared.0.wait(Spin::NEVER, || shared.1.load(Ordering::Relaxed) == 2);
         wakers.into_iter().for_each(|it| it.join().unwrap());
+    });
+}
+
+#[test]
+fn a_future_either_sees_the_news_or_is_woken() {
+    #[derive(Default)]
+    struct Flag(std::sync::atomic::AtomicBool);
+    impl std::task::Wake for Flag {
+        fn wake(self: std::sync::Arc<Self>) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    model(|| {
+        let (shared, woken) = (
+            Rc::new((Notifier::default(), AtomicBool::new(false))),
+            std::sync::Arc::<Flag>::default(),
+        );
+        let waker = spawn(&shared, |(notifier, news)| {
+            news.store(true, Ordering::Relaxed);
+            notifier.notify();
+        });
+        shared.0.register(&std::sync::Arc::clone(&woken).into());
+        let has_seen = shared.1.load(Ordering::Relaxed);
+        waker.join().unwrap();
+        assert!(has_seen || woken.0.load(Ordering::Relaxed));
     });
 }
 

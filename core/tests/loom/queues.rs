@@ -20,9 +20,10 @@ fn a_ring_publishes_what_a_value_stands_for() {
             data.0.set(7);
             assert!(ring.push(0));
         });
-        if shared.0.pop().is_some() {
-            assert_eq!(shared.1.0.get(), 7);
+        while shared.0.pop().is_none() {
+            loom::thread::yield_now();
         }
+        assert_eq!(shared.1.0.get(), 7);
         producer.join().unwrap();
     });
 }

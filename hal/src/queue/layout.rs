@@ -69,6 +69,8 @@ pub struct Descriptor {
     pub scalar_count: u8,
     /// The call's place in its group.
     pub membership: Membership,
+    /// A bit for each argument that is spoiled, in a call that runs regardless.
+    pub spoiled: u32,
     /// The scalar arguments.
     pub scalars: [u64; MAX_SCALARS],
     /// The tensor arguments.

@@ -78,12 +78,24 @@ pub struct Member<'k> {
     rank: u16,
     size: u16,
     spin: Spin,
+    spoiled: u32,
 }
 
 impl<'k> Member<'k> {
     /// Member `rank` of the `size` that meet at `barrier`.
     pub fn new(barrier: &'k Barrier, rank: u16, size: u16, spin: Spin) -> Self {
-        Self { barrier, rank, size, spin }
+        Self { barrier, rank, size, spin, spoiled: 0 }
+    }
+
+    /// The same member, with a bit for each of its arguments that is spoiled.
+    #[must_use]
+    pub fn with_spoiled(self, spoiled: u32) -> Self {
+        Self { spoiled, ..self }
+    }
+
+    /// Whether this member's argument number `arg` is spoiled, in a group that runs regardless.
+    pub fn is_spoiled(&self, arg: usize) -> bool {
+        arg < 32 && self.spoiled >> arg & 1 != 0
     }
 
     /// This member's position in the order that the members were added.
@@ -100,7 +112,7 @@ impl<'k> Member<'k> {
     ///
     /// # Errors
     ///
-    /// If a peer fails or returns without arriving, or the runtime shuts down. The group then fails,
+    /// If a peer fails or returns without arriving, or on cancel or shutdown. The group then fails,
     /// whatever this member returns.
     pub fn barrier(&mut self) -> Result<(), BarrierBroken> {
         self.barrier.wait(self.size.into(), self.spin)

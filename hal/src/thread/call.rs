@@ -12,6 +12,7 @@ use crate::{Element, Memory, Mode, Operand, Shared};
 pub struct Call<'k> {
     args: slice::Iter<'k, ArgDescriptor>,
     scalars: &'k [u64],
+    spoiled: u32,
     memory: &'k Memory,
 }
 
@@ -25,12 +26,17 @@ impl<'k> Call<'k> {
         let descriptor = request.descriptor();
         let args = descriptor.args.get(..descriptor.arg_count.into()).unwrap_or_default();
         let scalars = descriptor.scalars.get(..descriptor.scalar_count.into()).unwrap_or_default();
-        Self { args: args.iter(), scalars, memory: request.memory() }
+        Self { args: args.iter(), scalars, spoiled: descriptor.spoiled, memory: request.memory() }
     }
 
     /// The scalar arguments.
     pub fn scalars(&self) -> &'k [u64] {
         self.scalars
+    }
+
+    /// Whether tensor number `arg` is spoiled, in a call that runs regardless.
+    pub fn is_spoiled(&self, arg: usize) -> bool {
+        arg < crate::MAX_ARGS && self.spoiled >> arg & 1 != 0
     }
 
     /// How many tensors have not been taken yet.

@@ -68,7 +68,9 @@ fn run(request: &Request<'_>, kernels: &mut registry::Cache, spin: Spin) -> Resu
     let number = descriptor.kernel;
     let kernel = kernels.get(number).ok_or_else(|| format!("no kernel has number {number}"))?;
     let Membership { size, rank, barrier } = descriptor.membership;
-    let mut member = (size != 0).then(|| Member::new(memory.barrier(barrier), rank, size, spin));
+    let mut member = (size != 0).then(|| {
+        Member::new(memory.barrier(barrier), rank, size, spin).with_spoiled(descriptor.spoiled)
+    });
     // SAFETY: this is the request's only `Call`.
     let mut call = unsafe { Call::new(request) };
     user_code::catch(|| kernel(&mut call, member.as_mut()).map_err(|error| error.to_string()))

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use clap::ValueEnum;
 use doorbell::{
-    Arg, Args, Builder, GroupBuilder, Kernel, KernelError, Member, Signature, Strided, TaskBuilder,
-    ThreadDevice, hal, lends,
+    Arg, Args, Builder, GroupBuilder, Kernel, KernelError, Member, RunBuilder, Signature, Strided,
+    TaskBuilder, ThreadDevice, hal, lends,
 };
 
 use super::probe::Probe;
@@ -64,7 +64,7 @@ impl Launcher {
     /// Submits a task that tells the thread behind `worker` which worker it is.
     pub fn introduce(
         &self,
-        task: TaskBuilder<'_, '_, impl Args>,
+        task: TaskBuilder<'_, RunBuilder<'_>, impl Args>,
         worker: usize,
     ) -> doorbell::Result<()> {
         match self {
@@ -75,7 +75,7 @@ impl Launcher {
 
     pub fn single(
         &self,
-        task: TaskBuilder<'_, '_, ErasedArgs<'_>>,
+        task: TaskBuilder<'_, RunBuilder<'_>, ErasedArgs<'_>>,
         probe: Arc<Probe>,
     ) -> doorbell::Result<()> {
         match self {
@@ -86,7 +86,7 @@ impl Launcher {
 
     pub fn member<'r>(
         &self,
-        group: &mut GroupBuilder<'r, '_>,
+        group: &mut GroupBuilder<'r, RunBuilder<'_>>,
         worker: usize,
         args: ErasedArgs<'r>,
         probe: Arc<Probe>,

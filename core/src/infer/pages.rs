@@ -1,0 +1,166 @@
+//! The last writer and the readers of each page of a tensor that tasks name in lists.
+//!
+//! An entry and a version word for each page would cost ten times too much, so pages have a flat
+//! table instead, and workers count nothing. A page remembers its latest reader. An earlier one that
+//! is still unfinished, and that the latest does not wait for, joins the page's *crowd*.
+
+use std::cell::Cell;
+use std::io;
+use std::ops::Range;
+
+use super::entry::Query;
+use crate::sync::{Arena, prefetch};
+use crate::task::Ticket;
+use crate::tensor::{Listed, Region};
+
+/// A box that spans more pages than this is not marked on each.
+const NARROW: usize = 8;
+const PREFETCH_DISTANCE: usize = 16;
+/// A task's own waits are searched for an earlier reader only while they are this few.
+const FEW_WAITS: usize = 8;
+
+/// All zeroes is an untouched page.
+#[derive(Clone, Copy)]
+struct Page {
+    writer: Ticket,
+    reader: Ticket,
+    /// An index into the crowds, plus one.
+    crowd: u32,
+    /// Whether an unfinished box may touch this page.
+    has_boxes: bool,
+}
+
+pub struct PageTable {
+    pub page_len: usize,
+    pages: Arena<Cell<Page>>,
+    crowds: Vec<Vec<Ticket>>,
+    vacant_crowds: Vec<u32>,
+    /// Whether there may be unfinished boxes that are marked on no page.
+    pub has_unmarked_boxes: bool,
+}
+
+impl PageTable {
+    pub fn new(page_len: usize, tensor_len: usize) -> io::Result<Self> {
+        // SAFETY: zeroes are a page with no tickets, crowd or boxes.
+        let pages = unsafe { Arena::zeroed(tensor_len / page_len) }?;
+        Ok(Self {
+            page_len,
+            pages,
+            crowds: Vec::new(),
+            vacant_crowds: Vec::new(),
+            has_unmarked_boxes: true,
+        })
+    }
+
+    fn numbers(&self, region: Region) -> Range<usize> {
+        region.span().start / self.page_len..region.span().end.div_ceil(self.page_len)
+    }
+
+    /// Has lists look out for an unfinished box. Returns whether it is marked on its pages.
+    pub fn mark_box(&mut self, region: Region) -> bool {
+        let pages = &self.pages[self.numbers(region)];
+        let is_narrow = pages.len() <= NARROW;
+        if is_narrow {
+            pages.iter().for_each(|page| page.set(Page { has_boxes: true, ..page.get() }));
+        }
+        self.has_unmarked_boxes |= !is_narrow;
+        is_narrow
+    }
+
+    /// Waits for the listed accesses that conflict with one to `region`.
+    pub fn wait_for_box(&self, region: Region, writes: bool, query: &mut Query<'_>) {
+        for number in self.numbers(region) {
+            let page = self.pages[number].get();
+            let mut tickets =
+                self.tickets(page, writes).filter_map(|it| query.ledger.unfinished(it)).peekable();
+            if tickets.peek().is_some()
+                && region.touches(number * self.page_len..(number + 1) * self.page_len)
+            {
+                query.waits.extend(tickets);
+            }
+        }
+    }
+
+    /// The tasks that an access to `page` may have to wait for.
+    #[inline]
+    fn tickets(&self, page: Page, writes: bool) -> impl Iterator<Item = Ticket> + use<'_> {
+        let crowd = page.crowd.checked_sub(1).map_or(&[][..], |crowd| &self.crowds[crowd as usize]);
+        let readers = writes.then(|| crowd.iter().copied().chain([page.reader]));
+        std::iter::once(page.writer).chain(readers.into_iter().flatten())
+    }
+
+    /// Records an access to the pages of `list`, and waits for the listed ones before it.
+    /// `wait_for_boxes` does that for the boxes on one page, and says whether any is unfinished.
+    pub fn access(
+        &mut self,
+        (list, writes): (Listed<'_>, bool),
+        query: &mut Query<'_>,
+        mut wait_for_boxes: impl FnMut(Region, &mut Query<'_>) -> bool,
+    ) {
+        let (first, ledger) = (list.first_page(), query.ledger);
+        // Neighbours in a list often share their past, which then needs looking into only once.
+        let (mut known_writer, mut known_reader) = (Ticket::NONE, Ticket::NONE);
+        for (position, &index) in list.indices.iter().enumerate() {
+            if let Some(&ahead) = list.indices.get(position + PREFETCH_DISTANCE) {
+                prefetch::for_writing(
+                    self.pages.as_ptr().wrapping_add(first + ahead as usize).cast(),
+                );
+            }
+            let mut page = self.pages[first + index as usize].get();
+            if page.has_boxes {
+                page.has_boxes = wait_for_boxes(list.page(index), query);
+            }
+            if writes {
+                query.waits.extend(self.tickets(page, true).filter_map(|it| ledger.unfinished(it)));
+                self.thin_crowd(&mut page, |_| false);
+                (page.writer, page.reader) = (query.ticket, Ticket::NONE);
+            } else {
+                if page.writer != known_writer {
+                    known_writer = page.writer;
+                    query.waits.extend(ledger.unfinished(page.writer));
+                }
+                let is_awaited = |end| query.waits.len() <= FEW_WAITS && query.waits.contains(&end);
+                if page.reader != known_reader
+                    && ledger.unfinished(page.reader).is_some_and(|end| !is_awaited(end))
+                {
+                    self.join_crowd(&mut page, query);
+                } else {
+                    known_reader = page.reader;
+                    if page.crowd != 0 && ledger.unfinished(page.reader).is_none() {
+                        self.thin_crowd(&mut page, |it| ledger.unfinished(it).is_some());
+                    }
+                }
+                page.reader = query.ticket;
+            }
+            self.pages[first + index as usize].set(page);
+        }
+    }
+
+    fn join_crowd(&mut self, page: &mut Page, query: &Query<'_>) {
+        if page.crowd == 0 {
+            page.crowd = self.vacant_crowds.pop().unwrap_or_else(|| {
+                self.crowds.push(Vec::new());
+                self.crowds.len() as u32
+            });
+        }
+        let crowd = &mut self.crowds[page.crowd as usize - 1];
+        if crowd.len() == crowd.capacity() {
+            crowd.retain(|&reader| query.ledger.unfinished(reader).is_some());
+            // Doubles what is left, so that the next thinning is paid for.
+            crowd.reserve(crowd.len());
+        }
+        crowd.push(page.reader);
+    }
+
+    fn thin_crowd(&mut self, page: &mut Page, stays: impl Fn(Ticket) -> bool) {
+        let Some(crowd) = page.crowd.checked_sub(1).map(|crowd| &mut self.crowds[crowd as usize])
+        else {
+            return;
+        };
+        // From the newest, and no further than the first that stays: each look pays for itself.
+        while crowd.pop_if(|reader| !stays(*reader)).is_some() {}
+        if crowd.is_empty() {
+            self.vacant_crowds.push(std::mem::take(&mut page.crowd));
+        }
+    }
+}

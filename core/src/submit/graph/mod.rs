@@ -1,0 +1,107 @@
+//! Graphs: tasks recorded once and launched many times.
+//!
+//! A launch publishes an ordinary record for each task, so order, groups, failures and cancellation
+//! are those of submitting them again. What it saves is inference. See [`analysis`].
+
+mod analysis;
+mod launch;
+mod recorder;
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+pub use launch::Launch;
+pub use recorder::Recorder;
+
+use crate::task::{Context, DeviceCall, Group, Outcome, Summary};
+use crate::tensor::{Arguments, Handle, Lists, RawArg, Region, Store};
+
+/// A recorded run, to be [launched](crate::RunBuilder::launch) any number of times.
+///
+/// Clones share the recording. It keeps the tensors that it captured alive.
+#[derive(Clone)]
+pub struct Graph(Arc<Recording>);
+
+struct Recording {
+    store: Arc<Store>,
+    nodes: Arc<[Node]>,
+    /// Every node's arguments, and for each the index of its place.
+    args: Vec<(RawArg, usize)>,
+    /// Each shape of each tensor: the index of its source, and the whole of it as recorded.
+    places: Vec<(usize, Region)>,
+    sources: Vec<Source>,
+    /// Indices of nodes, in the ranges that the nodes name.
+    predecessors: Vec<u32>,
+    lists: usize,
+    scalars: usize,
+    last_bound: Mutex<Option<BoundArgs>>,
+}
+
+/// A graph's arguments on the tensors of one launch.
+struct BoundArgs {
+    /// The layout of each place, and whether it is frozen.
+    key: Vec<(usize, bool)>,
+    args: Arc<[RawArg]>,
+}
+
+/// A tensor that the graph uses.
+struct Source {
+    handle: Handle,
+    role: Role,
+    /// Or used in another way that a frozen tensor cannot be.
+    is_written: bool,
+    is_on_device: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Captured,
+    Parameter,
+    Temporary,
+}
+
+struct Node {
+    summary: Summary,
+    work: Work,
+    args: Range<usize>,
+    lists: Lists,
+    /// Which of its arguments, counted from its first, each launch must put through the tensor map.
+    inferred: Vec<usize>,
+    predecessors: Range<usize>,
+    /// Whether its one predecessor holds it, so that it needs no queue.
+    is_chained: bool,
+}
+
+type RecordedClosure = Box<dyn Fn(&Context<'_>, &[u64]) -> Outcome + Send + Sync>;
+type RecordedBlock = Arc<dyn Fn(Arguments<'_>, &[u64], usize) -> Outcome + Send + Sync>;
+
+enum Work {
+    Closure(RecordedClosure),
+    Blocks { count: usize, args: usize, kernel: RecordedBlock },
+    Call(DeviceCall),
+    Group(Arc<Group>),
+    Join,
+}
+
+impl Graph {
+    /// How many slots a launch takes: one for each task or group.
+    pub fn len(&self) -> usize {
+        self.0.nodes.len()
+    }
+
+    /// Whether nothing was recorded.
+    pub fn is_empty(&self) -> bool {
+        self.0.nodes.is_empty()
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("Graph");
+        debug
+            .field("tasks", &self.len())
+            .field("edges", &self.0.predecessors.len())
+            .finish_non_exhaustive()
+    }
+}
