@@ -47,10 +47,9 @@ fn panic_message(payload: Box<dyn Any + Send>) -> String {
     let text = payload.downcast_ref::<String>().map(String::as_str);
     let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
     let message = text.unwrap_or("a value that is not text").to_owned();
-    // The payload's destructor is user code too.
-    if let Err(again) = panic::catch_unwind(AssertUnwindSafe(|| drop(payload))) {
-        std::mem::forget(again);
-    }
+    // The payload's destructor is user code too, and may panic in turn. Only an endless chain leaks.
+    let discard = |payload, _| panic::catch_unwind(AssertUnwindSafe(|| drop(payload))).err();
+    std::mem::forget((0..4).try_fold(payload, discard));
     message
 }
 

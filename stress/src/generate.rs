@@ -55,6 +55,8 @@ struct Taste {
     pins: u8,
     reshapes: u8,
     irregular: u8,
+    lists: u8,
+    bulk: u8,
     tile_choice: usize,
 }
 
@@ -83,6 +85,8 @@ impl Generator {
             pins: chance(&[0, 100, 255]),
             reshapes: chance(&[0, 0, 60]),
             irregular: chance(&[0, 10, 200]),
+            lists: chance(&[0, 20, 120]),
+            bulk: chance(&[0, 0, 100]),
             tile_choice: 0,
         };
         let tensors = (0..random.usize(1..6))
@@ -138,8 +142,16 @@ impl Generator {
     fn repeat(&mut self) -> Step {
         let most = if std::mem::take(&mut self.may_run_long) { 12_000 } else { 200 };
         let (times, before) = (self.random.usize(1..most), self.tasks);
-        let mut steps: Vec<_> = (0..self.random.usize(1..12)).map(|_| self.node(false)).collect();
-        if self.temporaries.len() < LIVE_TEMPORARIES && self.chance(60) {
+        let graph = self.random.bool();
+        let mut steps: Vec<_> = (0..self.random.usize(1..if graph { 24 } else { 12 }))
+            .map(|_| self.node(false))
+            .collect();
+        for step in &mut steps {
+            if let (Step::Task(task), true) = (step, graph) {
+                (task.bulk, task.cancelled) = (false, false);
+            }
+        }
+        if !graph && self.temporaries.len() < LIVE_TEMPORARIES && self.chance(60) {
             steps.extend([
                 self.allocate(),
                 self.node(false),
@@ -148,7 +160,7 @@ impl Generator {
             ]);
         }
         self.tasks += (times - 1) * (self.tasks - before);
-        Step::Repeat { times: times as u64, steps }
+        Step::Repeat { times: times as u64, graph, steps }
     }
 
     /// Keeps a worker busy while more is submitted. Nothing in between may block, so the window
@@ -175,8 +187,9 @@ impl Generator {
     /// Unguarded readers of a whole tensor, and a writer of all of it that comes after them.
     fn unguarded_reads(&mut self, steps: &mut Vec<Step>) {
         let tensor = self.tensor();
-        let whole =
-            |access| vec![Arg { access, tensor: tensor.clone(), shape: None, bounds: None }];
+        let whole = |access| {
+            vec![Arg { access, tensor: tensor.clone(), shape: None, bounds: None, pages: None }]
+        };
         let readers: Vec<_> = (0..self.random.usize(1..4)).map(|_| self.new_name()).collect();
         for name in &readers {
             steps.push(Step::Task(Kernel {
@@ -222,7 +235,7 @@ impl Generator {
     /// A task or group that the runtime must refuse, after some arguments that are fine.
     fn mistake(&mut self) -> Step {
         let (mut kernel, tensor) = (self.kernel(&mut Vec::new()), self.tensor());
-        let whole = Arg { access: Access::Write, tensor, shape: None, bounds: None };
+        let whole = Arg { access: Access::Write, tensor, shape: None, bounds: None, pages: None };
         match self.random.u8(..5) {
             0 => kernel.args.extend([whole.clone(), Arg { access: Access::Read, ..whole }]),
             1 => kernel.args.push(Arg {
@@ -249,7 +262,8 @@ impl Generator {
         self.names.extend(name.clone());
         let taken = &mut Vec::new();
         if !self.chance(self.taste.groups) {
-            return Step::Task(Kernel { name, after, ..self.kernel(taken) });
+            let (bulk, cancelled) = (self.chance(self.taste.bulk), self.chance(self.taste.fails));
+            return Step::Task(Kernel { name, after, bulk, cancelled, ..self.kernel(taken) });
         }
         let mut workers: Vec<_> = (0..self.workers).collect();
         self.random.shuffle(&mut workers);
@@ -287,12 +301,16 @@ impl Generator {
                 &mut self.random,
                 &[Access::Read, Access::Read, Access::Write, Access::ReadWrite],
             );
-            let arg = Arg {
-                access,
-                tensor,
-                shape: shape.map(Vec::from),
-                bounds: self.bounds(shape.unwrap_or(shapes[0])),
-            };
+            let seen_as = shape.unwrap_or(shapes[0]);
+            // A device gets a box for each page, and at most 32 in all.
+            let pages = (taken.len() - first < 6 && self.chance(self.taste.lists)).then(|| {
+                let mut pages: Vec<_> = (0..seen_as[0] as u32).collect();
+                self.random.shuffle(&mut pages);
+                pages.truncate(self.random.usize(..5));
+                pages
+            });
+            let bounds = if pages.is_some() { None } else { self.bounds(seen_as) };
+            let arg = Arg { access, tensor, shape: shape.map(Vec::from), bounds, pages };
             if !taken.iter().any(|other| may_alias(&arg, other)) {
                 taken.push(arg);
             }
@@ -333,9 +351,18 @@ impl Generator {
 }
 
 fn may_alias(a: &Arg, b: &Arg) -> bool {
-    let are_apart =
-        |(a, b): (&Bounds, &Bounds)| a.iter().zip(b).any(|(a, b)| a[1] <= b[0] || b[1] <= a[0]);
+    let misses = |pages: &[u32], bounds: &Bounds| {
+        pages.iter().all(|&it| !(bounds[0][0]..bounds[0][1]).contains(&(it as usize)))
+    };
+    let are_apart = match (&a.bounds, &a.pages, &b.bounds, &b.pages) {
+        (Some(a), _, Some(b), _) => a.iter().zip(b).any(|(a, b)| a[1] <= b[0] || b[1] <= a[0]),
+        (_, Some(a), _, Some(b)) => a.iter().all(|page| !b.contains(page)),
+        (Some(bounds), _, _, Some(pages)) | (_, Some(pages), Some(bounds), _) => {
+            misses(pages, bounds)
+        }
+        _ => false,
+    };
     a.tensor == b.tensor
         && (a.access.writes() || b.access.writes())
-        && !(a.shape == b.shape && a.bounds.as_ref().zip(b.bounds.as_ref()).is_some_and(are_apart))
+        && !(a.shape == b.shape && are_apart)
 }

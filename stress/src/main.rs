@@ -4,6 +4,7 @@ mod generate;
 mod oracle;
 mod replay;
 mod scenario;
+mod serving;
 mod shrink;
 mod soak;
 

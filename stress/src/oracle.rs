@@ -54,7 +54,9 @@ impl Oracle {
                 }
                 Step::Alloc { tensor, shape, refused: false } => self.allocate(tensor, shape),
                 Step::Drop { tensor } => self.drop(tensor),
-                Step::Repeat { times, steps } => (0..*times).try_for_each(|_| self.steps(steps))?,
+                Step::Repeat { times, steps, .. } => {
+                    (0..*times).try_for_each(|_| self.steps(steps))?
+                }
                 _ => step
                     .node()
                     .iter()
@@ -85,9 +87,7 @@ impl Oracle {
     /// Returns `None`, and changes nothing, if an argument is no box of its tensor.
     pub fn run(&mut self, node: Node<'_>) -> Option<Forecast> {
         let forecast = |(number, kernel): (u64, &crate::scenario::Kernel)| {
-            let locate = |arg: &Arg| {
-                self.tensors.get(&arg.tensor)?.offsets(arg.shape.as_ref(), arg.bounds.as_ref())
-            };
+            let locate = |arg: &Arg| self.tensors.get(&arg.tensor)?.locate(arg);
             let offsets = kernel.args.iter().map(locate).collect::<Option<Vec<_>>>()?;
             let mut inputs = kernel.args.iter().zip(&offsets).filter(|(arg, _)| arg.access.reads());
             let hash = inputs.try_fold(number, |hash, (arg, offsets)| {
@@ -101,7 +101,11 @@ impl Oracle {
         self.kernels += kernels.len() as u64;
 
         let follows_failure = node.after.iter().any(|name| self.unsuccessful.contains(name));
-        let state = if follows_failure || kernels.iter().any(|kernel| kernel.hash.is_none()) {
+        let is_cancelled = node.kernels.iter().any(|kernel| kernel.cancelled);
+        let state = if is_cancelled
+            || follows_failure
+            || kernels.iter().any(|kernel| kernel.hash.is_none())
+        {
             State::Skipped
         } else if node.kernels.iter().any(|kernel| kernel.ends.is_some()) {
             State::Failed
@@ -134,6 +138,26 @@ impl Oracle {
 }
 
 impl Tensor {
+    /// The offsets of an argument's elements, in the order that its kernel sees them.
+    fn locate(&self, arg: &Arg) -> Option<Vec<usize>> {
+        let Some(pages) = &arg.pages else {
+            return self.offsets(arg.shape.as_ref(), arg.bounds.as_ref());
+        };
+        let shape = arg.shape.as_ref().unwrap_or(&self.shape);
+        let page = |&page: &u32| {
+            let first = [page as usize, page as usize + 1];
+            self.offsets(
+                Some(shape),
+                Some(
+                    &std::iter::once(first)
+                        .chain(shape.iter().skip(1).map(|&len| [0, len]))
+                        .collect(),
+                ),
+            )
+        };
+        Some(pages.iter().map(page).collect::<Option<Vec<_>>>()?.concat())
+    }
+
     /// The offsets of a box's elements, in row-major order.
     fn offsets(&self, shape: Option<&Vec<usize>>, bounds: Option<&Bounds>) -> Option<Vec<usize>> {
         let shape = shape.unwrap_or(&self.shape);

@@ -107,17 +107,19 @@ fn simpler(step: &Step) -> Vec<Vec<Step>> {
                 Step::Group(crate::scenario::Group { after: Vec::new(), ..group.clone() })
             }));
         }
-        Step::Repeat { times, steps: body } => {
+        Step::Repeat { times, graph, steps: body } => {
             for (index, inner) in body.iter().enumerate() {
                 for replacement in simpler(inner).into_iter().chain([Vec::new()]) {
                     let mut body = body.clone();
                     body.splice(index..=index, replacement);
-                    steps.push(Step::Repeat { times: *times, steps: body });
+                    steps.push(Step::Repeat { times: *times, graph: *graph, steps: body });
                 }
             }
-            steps.extend(
-                (*times > 1).then(|| Step::Repeat { times: times / 2, steps: body.clone() }),
-            );
+            steps.extend((*times > 1).then(|| Step::Repeat {
+                times: times / 2,
+                graph: *graph,
+                steps: body.clone(),
+            }));
             return steps.into_iter().map(|step| vec![step]).chain([body.clone()]).collect();
         }
         _ => {}

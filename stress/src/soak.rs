@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 
 use crate::oracle::Oracle;
 use crate::replay::{Backend, Case, Finding, Kind, replay};
-use crate::{generate, scenario, shrink};
+use crate::{generate, scenario, serving, shrink};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(60);
+/// One seed in this many is a serving case, which has no scenario to save or shrink.
+const SERVING_PERIOD: u64 = 8;
 /// While shrinking, a hang is called this soon.
 const SHRINK_PATIENCE: Duration = Duration::from_millis(500);
 /// How long a simpler case is repeated for, since a race may need many tries.
@@ -51,6 +53,13 @@ pub fn run(options: &Options, patience: Duration) -> io::Result<bool> {
     while progress.cases < options.until_fail.unwrap_or(u64::MAX) && progress.start.elapsed() < time
     {
         let seed = first_seed.wrapping_add(progress.cases);
+        if seed % SERVING_PERIOD == SERVING_PERIOD - 1 && options.backend != Some(Backend::Thread) {
+            match serving::case(seed, patience) {
+                Ok(tasks) => progress.add(tasks, seed),
+                Err(seen) => return writeln!(io::stdout(), "seed {seed} failed in a serving case: {seen}\nrun it again with: doorbell-stress run --seed {seed} --until-fail 1").map(|()| false),
+            }
+            continue;
+        }
         let case = Arc::new(generate::case(seed, options.backend));
         match replay(&case, patience) {
             Ok(tasks) => progress.add(tasks, seed),

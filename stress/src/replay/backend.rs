@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex};
 
 use clap::ValueEnum;
 use doorbell::{
-    Arg, Args, Builder, GroupBuilder, Kernel, KernelError, Member, RunBuilder, Signature, Strided,
-    TaskBuilder, ThreadDevice, hal, lends,
+    Arg, Builder, Data, GroupBuilder, Kernel, KernelError, Member, PagesArg, Recorder, RunBuilder,
+    Scalar, Signature, Strided, TaskBuilder, ThreadDevice, hal, lends,
 };
 
-use super::probe::Probe;
+use super::probe::{Given, Probe};
 use super::stage::WORKER;
 
 /// What each worker is.
@@ -29,58 +29,112 @@ impl fmt::Display for Backend {
     }
 }
 
-pub type ErasedArgs<'t> = Vec<Arg<'t, u64, Strided, lends::Operand>>;
+/// A kernel's boxes, the lists that it only reads, and those that it writes.
+pub type AnyArgs<'t> = (
+    Vec<Arg<'t, u64, Strided, lends::Operand>>,
+    Vec<PagesArg<'t, u64, lends::Ref>>,
+    Vec<PagesArg<'t, u64, lends::Mut>>,
+);
 
-/// A device kernel gets only numbers, so probes wait here under their keys.
-type Probes = Arc<Mutex<HashMap<u64, Arc<Probe>>>>;
+fn given<'k>((boxes, read_lists, written_lists): Data<'k, AnyArgs<'_>>) -> Given<'k> {
+    Given {
+        boxes: boxes.collect(),
+        read_lists: read_lists.collect(),
+        written_lists: written_lists.collect(),
+    }
+}
 
-#[expect(clippy::large_enum_variant, reason = "a case has one")]
-pub enum Launcher {
-    Closures,
-    Device { probes: Probes, single: Kernel, member: Kernel, introduce: Kernel },
+/// A device kernel or a recorded one gets only numbers, so probes wait here under their keys.
+#[derive(Clone, Default)]
+pub struct Probes(Arc<Mutex<HashMap<u64, Arc<Probe>>>>);
+
+impl Probes {
+    pub fn leave(&self, probe: &Arc<Probe>) -> u64 {
+        self.0.lock().unwrap().insert(probe.address() as u64, Arc::clone(probe));
+        probe.address() as u64
+    }
+
+    /// Lets go of a probe whose kernel will not start.
+    pub fn forget(&self, probe: &Probe) {
+        self.0.lock().unwrap().remove(&(probe.address() as u64));
+    }
+
+    fn run(
+        &self,
+        key: u64,
+        given: Given<'_>,
+        member: Option<&mut Member<'_>>,
+    ) -> Result<(), KernelError> {
+        let probe = self.0.lock().unwrap().remove(&key).ok_or("the kernel was run twice")?;
+        probe.run(given, member)
+    }
+
+    fn run_call(
+        &self,
+        call: &mut hal::Call<'_>,
+        member: Option<&mut Member<'_>>,
+    ) -> Result<(), KernelError> {
+        let boxes = (0..call.remaining()).map(|_| call.operand()).collect::<Result<_, _>>()?;
+        self.run(call.scalars()[0], Given { boxes, ..Given::default() }, member)
+    }
+}
+
+pub struct Launcher {
+    pub probes: Probes,
+    /// Unless the workers run closures.
+    kernels: Option<Kernels>,
+}
+
+struct Kernels {
+    single: Kernel,
+    member: Kernel,
+    introduce: Kernel,
 }
 
 impl Launcher {
     pub fn new(backend: Backend, workers: usize, builder: Builder) -> (Self, Builder) {
+        let probes = Probes::default();
         if backend == Backend::Cpu {
-            return (Self::Closures, builder.cpu_workers(workers));
+            return (Self { probes, kernels: None }, builder.cpu_workers(workers));
         }
-        let (device, probes) = (ThreadDevice::new(workers), Probes::default());
+        let device = ThreadDevice::new(workers);
         let (registry, signature) = (device.registry(), Signature::new().rest::<u64>().scalars(1));
-        let (for_singles, for_members) = (Arc::clone(&probes), Arc::clone(&probes));
-        let single = registry
-            .register("single", signature.clone(), move |call| run(&for_singles, call, None));
-        let member =
-            registry.register_collective("member", signature.clone(), move |call, member| {
-                run(&for_members, call, Some(member))
-            });
-        let introduce = registry.register("introduce", signature, |call| {
-            WORKER.set(Some(call.scalars()[0] as usize));
-            Ok(())
-        });
-        (Self::Device { probes, single, member, introduce }, builder.cpu_workers(0).device(device))
+        let (singles, members) = (probes.clone(), probes.clone());
+        let kernels = Kernels {
+            single: registry
+                .register("single", signature.clone(), move |call| singles.run_call(call, None)),
+            member: registry.register_collective("member", signature.clone(), move |call, it| {
+                members.run_call(call, Some(it))
+            }),
+            introduce: registry.register("introduce", signature, |call| {
+                WORKER.set(Some(call.scalars()[0] as usize));
+                Ok(())
+            }),
+        };
+        (Self { probes, kernels: Some(kernels) }, builder.cpu_workers(0).device(device))
+    }
+
+    /// Whether a list of pages can be one argument. A device gets a box for each page.
+    pub fn takes_lists(&self) -> bool {
+        self.kernels.is_none()
     }
 
     /// Submits a task that tells the thread behind `worker` which worker it is.
-    pub fn introduce(
-        &self,
-        task: TaskBuilder<'_, RunBuilder<'_>, impl Args>,
-        worker: usize,
-    ) -> doorbell::Result<()> {
-        match self {
-            Self::Closures => task.on(worker).spawn(move |_| WORKER.set(Some(worker))),
-            Self::Device { introduce, .. } => task.on(worker).call(introduce, &[worker as u64]),
+    pub fn introduce(&self, run: &mut RunBuilder<'_>, worker: usize) -> doorbell::Result<()> {
+        match &self.kernels {
+            None => run.task(()).on(worker).spawn(move |()| WORKER.set(Some(worker))),
+            Some(kernels) => run.task(()).on(worker).call(&kernels.introduce, &[worker as u64]),
         }
     }
 
     pub fn single(
         &self,
-        task: TaskBuilder<'_, RunBuilder<'_>, ErasedArgs<'_>>,
+        task: TaskBuilder<'_, RunBuilder<'_>, AnyArgs<'_>>,
         probe: Arc<Probe>,
     ) -> doorbell::Result<()> {
-        match self {
-            Self::Closures => task.spawn(move |operands| probe.run(operands.collect(), None)),
-            Self::Device { probes, single, .. } => task.call(single, &[leave(probes, probe)]),
+        match &self.kernels {
+            None => task.spawn(move |data| probe.run(given(data), None)),
+            Some(kernels) => task.call(&kernels.single, &[self.probes.leave(&probe)]),
         }
     }
 
@@ -88,40 +142,45 @@ impl Launcher {
         &self,
         group: &mut GroupBuilder<'r, RunBuilder<'_>>,
         worker: usize,
-        args: ErasedArgs<'r>,
+        args: AnyArgs<'r>,
         probe: Arc<Probe>,
     ) {
-        match self {
-            Self::Closures => group.member(worker, args, move |operands, member| {
-                probe.run(operands.collect(), Some(member))
-            }),
-            Self::Device { probes, member, .. } => {
-                group.call(worker, args, member, &[leave(probes, probe)])
+        match &self.kernels {
+            None => {
+                group.member(worker, args, move |data, member| probe.run(given(data), Some(member)))
+            }
+            Some(kernels) => {
+                group.call(worker, args, &kernels.member, &[self.probes.leave(&probe)])
             }
         };
     }
 
-    /// Lets go of a probe whose kernel will not start.
-    pub fn forget(&self, probe: &Probe) {
-        if let Self::Device { probes, .. } = self {
-            probes.lock().unwrap().remove(&(probe.address() as u64));
+    /// Records a single that runs the probe whose key is the launch's scalar number `scalar`.
+    pub fn record_single(
+        &self,
+        task: TaskBuilder<'_, Recorder<'_>, AnyArgs<'_>>,
+        scalar: usize,
+    ) -> doorbell::Result<()> {
+        let probes = self.probes.clone();
+        match &self.kernels {
+            None => task.spawn(move |data, keys| probes.run(keys[scalar], given(data), None)),
+            Some(kernels) => task.call(&kernels.single, &[Scalar::Bound(scalar)]),
         }
     }
-}
 
-fn leave(probes: &Probes, probe: Arc<Probe>) -> u64 {
-    let key = probe.address() as u64;
-    probes.lock().unwrap().insert(key, probe);
-    key
-}
-
-fn run(
-    probes: &Probes,
-    call: &mut hal::Call<'_>,
-    member: Option<&mut Member<'_>>,
-) -> Result<(), KernelError> {
-    let probe =
-        probes.lock().unwrap().remove(&call.scalars()[0]).ok_or("the kernel was run twice")?;
-    let operands = (0..call.remaining()).map(|_| call.operand()).collect::<Result<_, _>>()?;
-    probe.run(operands, member)
+    pub fn record_member<'r>(
+        &self,
+        group: &mut GroupBuilder<'r, Recorder<'_>>,
+        worker: usize,
+        args: AnyArgs<'r>,
+        scalar: usize,
+    ) {
+        let probes = self.probes.clone();
+        match &self.kernels {
+            None => group.member(worker, args, move |data, keys, member| {
+                probes.run(keys[scalar], given(data), Some(member))
+            }),
+            Some(kernels) => group.call(worker, args, &kernels.member, &[Scalar::Bound(scalar)]),
+        };
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use doorbell::{KernelError, Member, Operand};
+use doorbell::{KernelError, Member, Operand, Pages, PagesMut};
 
 use super::stage::{Log, WORKER, place};
 use super::{Finding, Kind};
@@ -47,6 +47,67 @@ pub struct Footprint {
     pub writes: bool,
 }
 
+/// How one of a scenario's arguments reaches its kernel.
+#[derive(Clone, Copy)]
+pub enum Form {
+    Boxes(usize),
+    ReadList,
+    WrittenList { reads: bool },
+}
+
+/// A kernel's references, sorted by their types.
+#[derive(Default)]
+pub struct Given<'k> {
+    pub boxes: Vec<Operand<'k, u64>>,
+    pub read_lists: Vec<Pages<'k, u64>>,
+    pub written_lists: Vec<PagesMut<'k, u64>>,
+}
+
+impl Given<'_> {
+    fn hash(&self, forms: &[Form], start: u64) -> u64 {
+        let (mut boxes, mut read_lists, mut written_lists) =
+            (self.boxes.iter(), self.read_lists.iter(), self.written_lists.iter());
+        forms.iter().fold(start, |hash, &form| match form {
+            Form::Boxes(count) => {
+                boxes.by_ref().take(count).fold(hash, |hash, operand| match operand {
+                    Operand::Read(tile) => tile.iter().copied().fold(hash, mix),
+                    Operand::ReadWrite(tile) => tile.as_tile().iter().copied().fold(hash, mix),
+                    _ => hash,
+                })
+            }
+            Form::ReadList => {
+                read_lists.next().iter().flat_map(|it| it.iter()).flatten().copied().fold(hash, mix)
+            }
+            Form::WrittenList { reads } => written_lists
+                .next()
+                .filter(|_| reads)
+                .iter()
+                .flat_map(|it| it.iter())
+                .flatten()
+                .copied()
+                .fold(hash, mix),
+        })
+    }
+
+    fn fill(&mut self, forms: &[Form], hash: u64) {
+        let fill = |elements: &mut dyn Iterator<Item = &mut u64>| {
+            elements.zip(0..).for_each(|(it, index)| *it = hash.wrapping_add(index))
+        };
+        self.written_lists.iter_mut().for_each(|list| fill(&mut list.iter_mut().flatten()));
+        let mut boxes = self.boxes.iter_mut();
+        for form in forms {
+            let tiles = boxes
+                .by_ref()
+                .take(if let Form::Boxes(count) = form { *count } else { 0 })
+                .filter_map(|operand| match operand {
+                    Operand::Write(tile) | Operand::ReadWrite(tile) => Some(tile),
+                    _ => None,
+                });
+            fill(&mut tiles.flat_map(|tile| tile.iter_mut()));
+        }
+    }
+}
+
 pub struct Probe {
     pub log: Arc<Log>,
     pub scenario: usize,
@@ -54,6 +115,7 @@ pub struct Probe {
     pub number: u64,
     pub track: Arc<Track>,
 
+    pub forms: Vec<Form>,
     pub delay_ms: Option<u32>,
     pub ends: Option<Ending>,
     pub meets_barrier: bool,
@@ -75,7 +137,7 @@ impl Probe {
 
     pub fn run(
         &self,
-        mut operands: Vec<Operand<'_, u64>>,
+        mut given: Given<'_>,
         member: Option<&mut Member<'_>>,
     ) -> Result<(), KernelError> {
         let _leaving = self.enter();
@@ -87,21 +149,11 @@ impl Probe {
             Some(Ending::Panic) => std::panic::resume_unwind(Box::new("the scenario says so")),
             None => member.filter(|_| self.meets_barrier).map_or(Ok(()), Member::barrier)?,
         }
-        let hash = operands.iter().fold(self.number, |hash, operand| match operand {
-            Operand::Read(tile) => tile.iter().copied().fold(hash, mix),
-            Operand::ReadWrite(tile) => tile.as_tile().iter().copied().fold(hash, mix),
-            _ => hash,
-        });
+        let hash = given.hash(&self.forms, self.number);
         if self.hash.is_some_and(|expected| expected != hash) {
             self.report(Kind::Mismatch, "read other values than it would have in submit order");
         }
-        for operand in &mut operands {
-            if let Operand::Write(tile) | Operand::ReadWrite(tile) = operand {
-                tile.iter_mut()
-                    .zip(0..)
-                    .for_each(|(element, index)| *element = hash.wrapping_add(index));
-            }
-        }
+        given.fill(&self.forms, hash);
         Ok(())
     }
 

@@ -93,7 +93,18 @@ impl<'s> Scope<'s> {
                 self.tensor(tensor)?;
                 self.change(tensor, None);
             }
-            Step::Repeat { times, steps } => return self.repeat(*times, steps),
+            Step::Repeat { times, steps, graph } => {
+                let is_plain = |node: Node<'_>| {
+                    !node.refused && node.kernels.iter().all(|it| !it.bulk && !it.cancelled)
+                };
+                let can_record =
+                    !graph || steps.iter().all(|step| step.node().is_some_and(is_plain));
+                require(can_record, || {
+                    "a graph holds only tasks and groups that are not refused, bulk or cancelled"
+                        .into()
+                })?;
+                return self.repeat(*times, steps);
+            }
             _ => {}
         }
         Ok(1)
@@ -127,9 +138,17 @@ impl<'s> Scope<'s> {
             let is_member = matches!(self.named(name)?, Named::Member { .. });
             require(!is_member, || format!("`after` names member {name:?} instead of its group"))?;
         }
-        for Kernel { name, on, args, hold, after, refused, .. } in node.kernels {
+        for Kernel { name, on, args, hold, after, refused, bulk, cancelled, .. } in node.kernels {
             args.iter().try_for_each(|arg| self.tensor(&arg.tensor))?;
+            let is_clear = |arg: &super::Arg| {
+                arg.pages.is_none()
+                    || (arg.bounds.is_none() && arg.access != super::Access::ReadUnguarded)
+            };
+            require(args.iter().all(is_clear), || {
+                "`pages` goes with neither `box` nor `read_unguarded`".into()
+            })?;
             if node.is_group {
+                require(!bulk && !cancelled, || "only a task is `bulk` or `cancelled`".into())?;
                 require(on.is_some(), || "a member needs `on`".into())?;
                 require(after.is_empty() && !refused, || {
                     "`after` and `refused` belong on the group".into()

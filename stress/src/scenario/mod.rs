@@ -76,11 +76,13 @@ pub enum Step {
     },
     Repeat {
         times: u64,
+        #[serde(default, skip_serializing_if = "Not::not")]
+        graph: bool,
         steps: Vec<Step>,
     },
 }
 
-/// A task, or a member of a group. Only a task has `after` and `refused`.
+/// A task, or a member of a group. Only a task has the fields from `after` on.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Kernel {
@@ -100,6 +102,10 @@ pub struct Kernel {
     pub after: Vec<String>,
     #[serde(skip_serializing_if = "Not::not")]
     pub refused: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub bulk: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub cancelled: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -125,6 +131,8 @@ pub struct Arg {
     pub shape: Option<Vec<usize>>,
     #[serde(rename = "box", skip_serializing_if = "Option::is_none")]
     pub bounds: Option<Bounds>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pages: Option<Vec<u32>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]

@@ -1,21 +1,23 @@
 //! One scenario's thread: it carries out the steps on its stream, with the oracle alongside.
 
+mod args;
+mod graph;
+mod judge;
 mod submit;
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::{Duration, Instant};
 
-use doorbell::{Error, Event, Reason, Run, Stream, Strided, Tensor, View};
+use doorbell::{Error, Event, Run, Stream, Tensor};
 
 use super::probe::{Crew, Probe, Shadow};
 use super::stage::{Stage, place};
 use super::{Case, Finding, Kind};
-use crate::oracle::{Oracle, mix};
-use crate::scenario::{Bounds, Digest, Scenario, State, Step};
+use crate::oracle::Oracle;
+use crate::scenario::{Scenario, State, Step};
 
 const EXPECTATION_TIME: Duration = Duration::from_secs(5);
 const WAITING_MS: u32 = 30;
@@ -33,6 +35,8 @@ struct Record {
     run: Run,
     forecast: State,
     probes: Vec<Arc<Probe>>,
+    /// If the run is a launch, and so has other tasks: whether any of them is to fail.
+    launch_fails: Option<bool>,
 }
 
 pub struct Player<'c> {
@@ -114,7 +118,7 @@ impl<'c> Player<'c> {
         let (launcher, workers) = (&self.stage.launcher, self.case.scenarios[0].workers);
         self.next_task = workers as u64;
         let introduced =
-            stream.run(|run| (0..workers).try_for_each(|it| launcher.introduce(run.task(()), it)));
+            stream.run(|run| (0..workers).try_for_each(|it| launcher.introduce(run, it)));
         // Only a dropped runtime stops that, and then there is nothing left to play.
         introduced.and_then(|run| run.wait()).map_err(|error| self.refusal(&error))?;
         scenario.tensors.iter().try_for_each(|(name, shape)| {
@@ -131,20 +135,23 @@ impl<'c> Player<'c> {
 
     fn steps(&mut self, steps: &'c [Step], stream: &mut Stream) -> Result<(), Stop> {
         for (index, step) in steps.iter().enumerate() {
-            if self.index == 0 && self.case.drop_after == Some(self.steps_taken) {
-                self.release_all();
-                self.stage.drop_runtime();
-                return Err(Stop::Interrupted);
-            } else if self.stage.log.has_finding() {
-                return Err(Stop::Interrupted);
-            }
-            self.steps_taken += 1;
             self.position.push(index);
-            self.stage.set_position(self.index, &self.position);
+            self.begin_step()?;
             self.step(step, stream)?;
             self.position.pop();
         }
         Ok(())
+    }
+
+    fn begin_step(&mut self) -> Result<(), Stop> {
+        if self.index == 0 && self.case.drop_after == Some(self.steps_taken) {
+            self.release_all();
+            self.stage.drop_runtime();
+            return Err(Stop::Interrupted);
+        }
+        self.steps_taken += 1;
+        self.stage.set_position(self.index, &self.position);
+        if self.stage.log.has_finding() { Err(Stop::Interrupted) } else { Ok(()) }
     }
 
     fn step(&mut self, step: &'c Step, stream: &mut Stream) -> Result<(), Stop> {
@@ -168,7 +175,7 @@ impl<'c> Player<'c> {
                 }
             }
             Step::Set { tensor, bounds, value, refused } => {
-                let view = view(&self.tensors[&**tensor].0, bounds.as_ref());
+                let view = args::view(&self.tensors[&**tensor].0, bounds.as_ref());
                 if self
                     .attempt(*refused, || stream.write(view).map(|mut tile| tile.fill(*value)))?
                     .is_some()
@@ -186,7 +193,8 @@ impl<'c> Player<'c> {
                 self.oracle.drop(tensor);
             }
             Step::Sleep { ms } => self.stage.log.pause(*ms),
-            Step::Repeat { times, steps } => {
+            Step::Repeat { times, steps, graph: true } => self.launch(*times, steps, stream)?,
+            Step::Repeat { times, steps, .. } => {
                 (0..*times).try_for_each(|_| self.steps(steps, stream))?
             }
         }
@@ -289,99 +297,6 @@ impl<'c> Player<'c> {
             .flat_map(|record| &record.probes)
             .for_each(|probe| probe.track.release());
     }
-
-    fn judge_all(&mut self) -> Result<(), Stop> {
-        while let Some(record) = self.unjudged.pop_front() {
-            let _ = record.run.wait();
-            self.judge(&record)?;
-        }
-        Ok(())
-    }
-
-    /// Judges the oldest records that have ended, so that a long scenario takes no more memory.
-    fn judge_some(&mut self) -> Result<(), Stop> {
-        for _ in 0..2 {
-            let Some(record) = self.unjudged.pop_front() else { break };
-            match record.state() {
-                Some(_) => self.judge(&record)?,
-                None => self.unjudged.push_back(record),
-            }
-        }
-        Ok(())
-    }
-
-    /// Compares a record that has ended with its forecast.
-    fn judge(&self, record: &Record) -> Result<(), Stop> {
-        record.probes.iter().for_each(|probe| self.stage.launcher.forget(probe));
-        let (state, first) = (record.state().unwrap_or(State::Waiting), &record.probes[0]);
-        let found = |kind, seen| {
-            Err(Stop::Found(Finding {
-                kind,
-                scenario: self.index,
-                place: place(&first.position),
-                seen,
-            }))
-        };
-        let expected_starts = u32::from(state != State::Skipped);
-        if record.probes.iter().any(|it| {
-            it.track.starts() != expected_starts || it.track.has_ended() != (expected_starts == 1)
-        }) {
-            let starts: Vec<_> = record.probes.iter().map(|probe| probe.track.starts()).collect();
-            return found(
-                Kind::Order,
-                format!(
-                    "it is {state}, but its kernels started {starts:?} times or are still running"
-                ),
-            );
-        }
-        // Shutdown skips tasks, and fails groups at their barriers, with whatever follows from that.
-        let is_cut_short = match record.run.try_wait() {
-            Some(Err(Error::Failed(failure))) => {
-                !matches!(failure.cause.reason(), Reason::Cancelled | Reason::Panic(_))
-            }
-            _ => false,
-        };
-        if state != record.forecast && !(is_cut_short && self.is_dropping()) {
-            return found(
-                Kind::Mismatch,
-                format!("it is {state}, but in submit order it would be {}", record.forecast),
-            );
-        }
-        Ok(())
-    }
-
-    fn compare(&self, scenario: &Scenario, stream: &Stream) -> Result<(), Stop> {
-        for (name, serial) in self.oracle.digests() {
-            let seen = match stream.read(&self.tensors[&*name].0) {
-                Ok(elements) => Digest::Sound(elements.iter().copied().fold(0, mix)),
-                Err(Error::Spoiled(_)) if self.is_dropping() => continue,
-                Err(Error::Spoiled(_)) => Digest::Spoiled,
-                Err(error) => return Err(self.refusal(&error)),
-            };
-            for (expected, source) in
-                [(Some(&serial), "the serial oracle"), (scenario.result.get(&name), "the file")]
-            {
-                if let Some(expected) = expected.filter(|&&expected| expected != seen) {
-                    return Err(self.found(
-                        Kind::Mismatch,
-                        format!("tensor {name:?} is {seen}, but {source} has {expected}"),
-                    ));
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Record {
-    /// How it ended, if it has.
-    fn state(&self) -> Option<State> {
-        Some(match self.run.try_wait()? {
-            Ok(()) => State::Done,
-            Err(Error::Failed(failure)) if failure.skipped => State::Skipped,
-            Err(_) => State::Failed,
-        })
-    }
 }
 
 fn find_awaited<'s>(steps: &'s [Step], awaited: &mut HashSet<&'s str>) {
@@ -390,14 +305,5 @@ fn find_awaited<'s>(steps: &'s [Step], awaited: &mut HashSet<&'s str>) {
             find_awaited(steps, awaited);
         }
         awaited.extend(step.node().into_iter().flat_map(|node| node.after).map(String::as_str));
-    }
-}
-
-fn view<'t>(tensor: &'t Tensor<u64>, bounds: Option<&Bounds>) -> View<'t, u64, Strided> {
-    match bounds {
-        Some(bounds) => {
-            tensor.slice(bounds.iter().map(|&[from, to]| from..to).collect::<Vec<Range<_>>>())
-        }
-        None => tensor.columns(..),
     }
 }

@@ -3,12 +3,11 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use doorbell::{Event, Run, Status, Stream};
+use doorbell::{Event, Priority, Run, Status, Stream};
 
-use super::{Player, Record, Stop, view};
+use super::{Player, Record, Stop, args};
 use crate::oracle::{Forecast, KernelForecast};
 use crate::replay::Kind;
-use crate::replay::backend::ErasedArgs;
 use crate::replay::probe::{Crew, Footprint, Probe, Track};
 use crate::scenario::{Access, Kernel, Node};
 
@@ -23,11 +22,11 @@ impl<'c> Player<'c> {
         let submitted =
             self.attempt(node.refused, || self.build(node, &probes, event.as_ref(), stream));
         let Ok(Some(run)) = submitted else {
-            probes.iter().for_each(|probe| self.stage.launcher.forget(probe));
+            probes.iter().for_each(|probe| self.stage.launcher.probes.forget(probe));
             return submitted.map(drop);
         };
         let forecast = forecast.ok_or_else(|| self.bad_box())?.state;
-        let record = Rc::new(Record { run, forecast, probes });
+        let record = self.note_submitted(Record { run, forecast, probes, launch_fails: None })?;
         self.events.extend(node.name.zip(event));
         let names = node
             .kernels
@@ -37,17 +36,24 @@ impl<'c> Player<'c> {
             .chain([(node.name, 0)]);
         self.named
             .extend(names.filter_map(|(name, rank)| Some((name?, (Rc::clone(&record), rank)))));
-        self.unjudged.push_back(Rc::clone(&record));
-        self.kernels += node.kernels.len() as u64;
-        self.next_task += 1;
-
-        if let Some(crew) = &record.probes[0].crew {
-            self.note_reservation(crew, must_reserve, stream.id())?;
-        }
-        self.judge_some()
+        record.probes[0]
+            .crew
+            .iter()
+            .try_for_each(|crew| self.note_reservation(crew, must_reserve, stream.id()))
     }
 
-    fn probes(&mut self, node: Node<'_>, forecast: Option<&mut Forecast>) -> Vec<Arc<Probe>> {
+    pub(super) fn note_submitted(&mut self, record: Record) -> Result<Rc<Record>, Stop> {
+        self.kernels += record.probes.len() as u64;
+        self.next_task += 1;
+        let record = Rc::clone(self.unjudged.push_back_mut(Rc::new(record)));
+        self.judge_some().map(|()| record)
+    }
+
+    pub(super) fn probes(
+        &mut self,
+        node: Node<'_>,
+        forecast: Option<&mut Forecast>,
+    ) -> Vec<Arc<Probe>> {
         let tracks = node.kernels.iter().map(|kernel| {
             let track = Arc::<Track>::default();
             // A kernel that should have been refused must not hold up the end.
@@ -77,6 +83,11 @@ impl<'c> Player<'c> {
                 position: self.position.clone(),
                 number,
                 track: Arc::clone(track),
+                forms: kernel
+                    .args
+                    .iter()
+                    .map(|arg| args::form(arg, self.stage.launcher.takes_lists()))
+                    .collect(),
                 delay_ms: kernel.delay_ms,
                 ends: kernel.ends,
                 meets_barrier: node.barrier,
@@ -97,30 +108,19 @@ impl<'c> Player<'c> {
         signal: Option<&Event>,
         stream: &mut Stream,
     ) -> doorbell::Result<Run> {
-        let args = node.kernels.iter().flat_map(|kernel| &kernel.args);
-        let reshape = |arg: &crate::scenario::Arg| {
-            let tensor = &self.tensors[&*arg.tensor].0;
-            arg.shape.as_ref().map_or_else(|| Ok(tensor.clone()), |shape| tensor.reshape(shape))
+        let handles = args::handles(node, |name| &self.tensors[name].0)?;
+        let launcher = &self.stage.launcher;
+        let args_of = |rank: usize| {
+            args::declare(&node.kernels[rank], &handles[rank], launcher.takes_lists(), Into::into)
         };
-        let handles = args.clone().map(reshape).collect::<Result<Vec<_>, _>>()?;
-        let mut args = args.zip(&handles).map(|(arg, tensor)| {
-            let view = view(tensor, arg.bounds.as_ref());
-            match arg.access {
-                Access::Read => view.read().erase(),
-                Access::Write => view.write().erase(),
-                Access::ReadWrite => view.read_write().erase(),
-                // SAFETY: ordering later writers is the scenario's promise, as the format says.
-                Access::ReadUnguarded => unsafe { view.read_unguarded() }.erase(),
-            }
-        });
-        let mut args_of =
-            |kernel: &Kernel| args.by_ref().take(kernel.args.len()).collect::<ErasedArgs<'_>>();
-        let (launcher, after) =
-            (&self.stage.launcher, node.after.iter().map(|name| &self.events[&**name]));
-
-        stream.run(|run| {
+        let after = node.after.iter().map(|name| &self.events[&**name]);
+        let is_bulk = node.kernels.iter().any(|kernel| kernel.bulk);
+        stream.run_as(if is_bulk { Priority::Bulk } else { Priority::Urgent }, |run| {
             if let (false, [kernel], [probe]) = (node.is_group, node.kernels, probes) {
-                let task = after.fold(run.task(args_of(kernel)), |task, event| task.after(event));
+                if kernel.cancelled {
+                    run.canceller().cancel();
+                }
+                let task = after.fold(run.task(args_of(0)), |task, event| task.after(event));
                 let task = signal.into_iter().fold(task, |task, event| task.signal(event));
                 let task = kernel.on.into_iter().fold(task, |task, worker| task.on(worker));
                 return launcher.single(task.name("task"), Arc::clone(probe));
@@ -128,11 +128,11 @@ impl<'c> Player<'c> {
             let mut group = run.group();
             after.for_each(|event| _ = group.after(event));
             signal.into_iter().for_each(|event| _ = group.signal(event));
-            for (kernel, probe) in node.kernels.iter().zip(probes) {
+            for (rank, (kernel, probe)) in node.kernels.iter().zip(probes).enumerate() {
                 launcher.member(
                     &mut group,
                     kernel.on.unwrap_or(0),
-                    args_of(kernel),
+                    args_of(rank),
                     Arc::clone(probe),
                 );
             }
