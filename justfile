@@ -6,6 +6,10 @@ default:
 example:
     cargo run --release --example tensor_parallel
 
+# Run the axum example
+server PORT="3000":
+    cargo run --release --example server -- {{ PORT }}
+
 # Run the tests, or those whose names contain FILTER
 test *FILTER:
     cargo test --workspace {{ FILTER }}

@@ -53,6 +53,13 @@ cases! {
     drop_an_event_before_its_task_is_submitted:
         "let event = run.event().unwrap(); let task = run.task(()).after(&event);"
         ["task.join(); drop(event);", "drop(event); task.join();"] "";
+    keep_a_tokens_data_past_its_end:
+        "run.task(x.write()).defer(|mut token| { let data = token.data();"
+        ["data[0] = 1.0; token.complete();", "token.complete(); data[0] = 1.0;"] "});";
+    drop_a_bound_tensor_before_its_launch:
+        "let (graph, at) = stream.record(|it| it.parameter::<f32>([1])).unwrap();
+        let launch = run.launch(&graph).bind(&at, &x);"
+        ["launch.spawn(); drop(x);", "drop(x); launch.spawn();"] "";
     share_a_stream_between_threads:
         "std::thread::scope(|scope| { scope.spawn(" ["move", ""] "|| stream.id()); });";
 }

@@ -77,5 +77,6 @@ pub use tensor::{
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/dependencies.md")]
 #[doc = include_str!("../../docs/groups.md")]
+#[doc = include_str!("../../docs/serving.md")]
 #[doc = include_str!("../../docs/devices.md")]
 mod manual {}
