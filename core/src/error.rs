@@ -47,6 +47,8 @@ pub enum Error {
     TooManyArguments { given: usize },
     #[error("a kernel takes at most {MAX_SCALARS} scalars but was given {given}")]
     TooManyScalars { given: usize },
+    #[error("a task takes at most {} lists of pages", u16::MAX)]
+    TooManyLists,
     #[error("the unfinished tasks of one stream may use at most {limit} distinct views")]
     TooManyViews { limit: usize },
 

@@ -48,7 +48,13 @@ impl<'e> Finisher<'e> {
     #[cold]
     fn vet_closely(&mut self, task: Task<'e>) -> Option<Task<'e>> {
         let record = task.record();
-        if record.crossing().is_some() || record.blocks().is_some_and(Blocks::has_started) {
+        let has_started = record.blocks().is_some_and(Blocks::has_started);
+        if has_started && task.stop_reason(&self.engine.lifecycle).is_some() {
+            // SAFETY: it was vetted before its first block. Being stopped, it runs no more of them.
+            user_code::without_blocking(|| unsafe { self.run_block(task) });
+            return None;
+        }
+        if has_started || record.crossing().is_some() {
             return Some(task);
         }
         let arguments = record.arguments();
@@ -272,25 +278,29 @@ impl<'e> Finisher<'e> {
     }
 
     /// Has another look at every queued single, so that those to be skipped do not wait for a worker
-    /// that is busy, stuck or gone. The others go back, one at a time.
+    /// that is busy, stuck or gone. The others go back one at a time, until the first comes round again.
+    /// A queue that is out of order could return that one at once, so it is emptied first.
     #[cold]
     pub fn sift(&mut self) {
         let Engine { lanes, board, .. } = self.engine;
-        let mut sift = |take: &mut dyn FnMut() -> Option<Task<'e>>| {
+        let mut sift = |is_in_order: bool, take: &mut dyn FnMut() -> Option<Task<'e>>| {
             let (mut seen, mut is_new) = (HashSet::new(), true);
             while is_new && let Some(task) = take() {
-                is_new = seen.insert(task.id());
+                is_new = !is_in_order || seen.insert(task.id());
                 self.adopt(task);
-                self.settle();
+                if is_in_order {
+                    self.settle();
+                }
             }
+            self.settle();
         };
         let inboxes = board.posts.iter().flat_map(|post| post.feeds(lanes));
         let feeds = inboxes.chain(board.pools.iter().flat_map(|pool| pool.feeds(lanes)));
-        feeds.for_each(|mut feed| sift(&mut || feed.take()));
+        feeds.for_each(|mut feed| sift(feed.is_in_order(), &mut || feed.take()));
         board
             .pools
             .iter()
-            .for_each(|pool| sift(&mut || board.steal(pool, pool.workers.start, lanes)));
+            .for_each(|pool| sift(true, &mut || board.steal(pool, pool.workers.start, lanes)));
     }
 }
 

@@ -63,8 +63,8 @@ fn check_pair(task: Arguments<'_>, earlier: usize, later: usize) -> Result<()> {
         || (a.access == Access::Shared && b.access == Access::Shared)
         || match (task.lists.of(a), task.lists.of(b)) {
             (None, None) => false,
-            (Some(list), None) => !list.indices.iter().any(|&it| list.page(it).overlaps(b.region)),
-            (None, Some(list)) => !list.indices.iter().any(|&it| list.page(it).overlaps(a.region)),
+            (Some(list), None) => !list.overlaps(b.region),
+            (None, Some(list)) => !list.overlaps(a.region),
             (Some(a), Some(b)) => {
                 !if a.indices.len() < b.indices.len() { lists_meet(a, b) } else { lists_meet(b, a) }
             }

@@ -35,6 +35,8 @@ pub struct PageTable {
     pages: Arena<Cell<Page>>,
     crowds: Vec<Vec<Ticket>>,
     vacant_crowds: Vec<u32>,
+    /// Every task with a list that may be unfinished. Without any, a box need not look at its pages.
+    listers: Vec<Ticket>,
     /// Whether there may be unfinished boxes that are marked on no page.
     pub has_unmarked_boxes: bool,
 }
@@ -48,6 +50,7 @@ impl PageTable {
             pages,
             crowds: Vec::new(),
             vacant_crowds: Vec::new(),
+            listers: Vec::new(),
             has_unmarked_boxes: true,
         })
     }
@@ -68,7 +71,13 @@ impl PageTable {
     }
 
     /// Waits for the listed accesses that conflict with one to `region`.
-    pub fn wait_for_box(&self, region: Region, writes: bool, query: &mut Query<'_>) {
+    pub fn wait_for_box(&mut self, region: Region, writes: bool, query: &mut Query<'_>) {
+        let has_finished =
+            |it: &mut Ticket| *it != query.ticket && query.ledger.unfinished(*it).is_none();
+        while self.listers.pop_if(has_finished).is_some() {}
+        if self.listers.is_empty() {
+            return;
+        }
         for number in self.numbers(region) {
             let page = self.pages[number].get();
             let mut tickets =
@@ -97,6 +106,7 @@ impl PageTable {
         query: &mut Query<'_>,
         mut wait_for_boxes: impl FnMut(Region, &mut Query<'_>) -> bool,
     ) {
+        push_thinning(&mut self.listers, query.ticket, query);
         let (first, ledger) = (list.first_page(), query.ledger);
         // Neighbours in a list often share their past, which then needs looking into only once.
         let (mut known_writer, mut known_reader) = (Ticket::NONE, Ticket::NONE);
@@ -143,13 +153,7 @@ impl PageTable {
                 self.crowds.len() as u32
             });
         }
-        let crowd = &mut self.crowds[page.crowd as usize - 1];
-        if crowd.len() == crowd.capacity() {
-            crowd.retain(|&reader| query.ledger.unfinished(reader).is_some());
-            // Doubles what is left, so that the next thinning is paid for.
-            crowd.reserve(crowd.len());
-        }
-        crowd.push(page.reader);
+        push_thinning(&mut self.crowds[page.crowd as usize - 1], page.reader, query);
     }
 
     fn thin_crowd(&mut self, page: &mut Page, stays: impl Fn(Ticket) -> bool) {
@@ -163,4 +167,14 @@ impl PageTable {
             self.vacant_crowds.push(std::mem::take(&mut page.crowd));
         }
     }
+}
+
+/// Adds `ticket`, and lets go of the finished ones rather than grow.
+fn push_thinning(tickets: &mut Vec<Ticket>, ticket: Ticket, query: &Query<'_>) {
+    if tickets.len() == tickets.capacity() {
+        tickets.retain(|&it| it == query.ticket || query.ledger.unfinished(it).is_some());
+        // Doubles what is left, so that the next thinning is paid for.
+        tickets.reserve(tickets.len());
+    }
+    tickets.push(ticket);
 }

@@ -62,7 +62,7 @@ impl Track {
         query: &mut Query<'_>,
     ) {
         wait_for_boxes(&mut self.index, region, sides_against(writes), writes, arenas, query);
-        self.page_tables.iter().for_each(|table| table.wait_for_box(region, writes, query));
+        self.page_tables.iter_mut().for_each(|table| table.wait_for_box(region, writes, query));
     }
 
     /// Records an access to the pages of `list`, whose table exists, and waits for what is in its way.
@@ -74,10 +74,11 @@ impl Track {
         query: &mut Query<'_>,
     ) {
         let Self { index, page_tables, .. } = self;
-        let pages = || list.indices.iter().map(|&index| list.page(index));
         for table in page_tables {
             if table.page_len != list.page_len {
-                pages().for_each(|page| table.wait_for_box(page, writes, query));
+                list.indices
+                    .iter()
+                    .for_each(|&it| table.wait_for_box(list.page(it), writes, query));
                 continue;
             }
             if std::mem::take(&mut table.has_unmarked_boxes) {
@@ -91,10 +92,7 @@ impl Track {
                         |id, entries, query| {
                             let region = entries[id].region;
                             let conflicts = writes || side == Side::Writes;
-                            if !table.mark_box(region)
-                                && conflicts
-                                && pages().any(|page| page.overlaps(region))
-                            {
+                            if !table.mark_box(region) && conflicts && list.overlaps(region) {
                                 query.wait_for(id, side, entries);
                             }
                             true

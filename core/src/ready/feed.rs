@@ -44,6 +44,10 @@ impl<'b> Feed<'b> {
         Some(unsafe { Task::claim(self.lanes, TaskId::from_bits(id)) })
     }
 
+    pub fn is_in_order(&self) -> bool {
+        self.queue.is_in_order()
+    }
+
     /// Adds a task, and wakes nobody.
     pub fn put(&self, task: Task<'b>) {
         self.queue.push(task.into_id().to_bits(), self.lanes);

@@ -9,7 +9,7 @@ use doorbell_hal::{DeviceId, Element, Kernel};
 use super::placement::{self, Scalar};
 use super::{Hub, RunBuilder, Target, Token};
 use crate::task::{Blocks, Closure, Context, DeviceCall, Payload, Route, Summary, Traits, outcome};
-use crate::tensor::{Access, Args, Bind, Data};
+use crate::tensor::{Access, Args, Bind, Data, Declared};
 use crate::{Error, Event, Result, View};
 
 /// A single that is being described, for a [`RunBuilder`] or a [`Recorder`](crate::Recorder).
@@ -96,7 +96,10 @@ impl<'r, S: Target, A: Args> TaskBuilder<'r, S, A> {
 
     #[inline(always)]
     pub(super) fn unrouted(&mut self, default_name: &'static str) -> Result<Summary> {
-        let args = &self.target.declared().args;
+        let Declared { args, lists } = &*self.target.declared();
+        if lists.are_too_many() {
+            return Err(Error::TooManyLists);
+        }
         if A::Binder::MAY_SHARE
             && let Some(arg) = args.iter().position(|arg| arg.access == Access::Shared)
         {
@@ -213,7 +216,8 @@ fn deferring<B: Bind>(
 ) -> impl Payload {
     Closure::new(move |context| {
         // SAFETY: the task is this hub's, was declared with this binder, and has been handed over.
-        outcome(|| kernel(unsafe { Token::new(hub, context.hand_over(), binder) }))
+        unsafe { Token::give(hub, context.hand_over(), binder, kernel) };
+        Ok(())
     })
 }
 

@@ -1,34 +1,41 @@
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use doorbell_hal::user_code::KernelError;
 
 use super::Hub;
 use crate::Reason;
 use crate::execute::Finisher;
-use crate::task::{Outcome, Task, TaskId};
+use crate::task::{Outcome, Task, TaskId, outcome};
 use crate::tensor::Bind;
 
 /// A [deferred](crate::TaskBuilder::defer) task, which ends when this is used, on whatever thread.
 /// Dropping it fails the task.
 #[must_use = "dropping a token fails its task"]
 pub struct Token<B = ()> {
-    claim: Claim,
+    claim: Arc<Claim>,
     binder: B,
 }
 
+/// Shared by the token and the closure that was given it. The task ends when both are done.
 struct Claim {
     hub: Arc<Hub>,
     task: TaskId,
-    outcome: Option<Outcome>,
+    of_token: OnceLock<Outcome>,
+    of_closure: OnceLock<Outcome>,
 }
 
 impl<B: Bind> Token<B> {
+    /// Calls `kernel` with the token of `task`.
+    ///
     /// # Safety
     ///
     /// `task` is the claim on a task of `hub` whose waits are over, declared with `binder`.
-    pub(super) unsafe fn new(hub: Arc<Hub>, task: TaskId, binder: B) -> Self {
-        Self { claim: Claim { hub, task, outcome: None }, binder }
+    pub(super) unsafe fn give(hub: Arc<Hub>, task: TaskId, binder: B, kernel: impl FnOnce(Self)) {
+        let claim =
+            Arc::new(Claim { hub, task, of_token: OnceLock::new(), of_closure: OnceLock::new() });
+        let token = Self { claim: Arc::clone(&claim), binder };
+        let _ = claim.of_closure.set(outcome(|| kernel(token)));
     }
 
     /// The task's arguments, as a kernel would get them.
@@ -47,20 +54,21 @@ impl<B: Bind> Token<B> {
     }
 
     /// Ends the task well.
-    pub fn complete(mut self) {
-        self.claim.outcome = Some(Ok(()));
+    pub fn complete(self) {
+        let _ = self.claim.of_token.set(Ok(()));
     }
 
     /// Fails the task.
-    pub fn fail(mut self, error: impl Into<KernelError>) {
-        self.claim.outcome = Some(Err(Reason::Error(error.into()).into()));
+    pub fn fail(self, error: impl Into<KernelError>) {
+        let _ = self.claim.of_token.set(Err(Reason::Error(error.into()).into()));
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
         let engine = &self.hub.engine;
-        let outcome = self.outcome.take().unwrap_or_else(|| Err(Reason::TokenDropped.into()));
+        let of_token = self.of_token.take().unwrap_or_else(|| Err(Reason::TokenDropped.into()));
+        let outcome = self.of_closure.take().unwrap_or(Ok(())).and(of_token);
         // SAFETY: this is the claim's one use.
         Finisher::new(engine).finish(unsafe { Task::claim(&engine.lanes, self.task) }, outcome);
     }

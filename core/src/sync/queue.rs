@@ -53,6 +53,11 @@ impl Queue {
         self.ring.len_up_to(limit)
     }
 
+    /// Whether all that it holds now will be popped before anything that is pushed later.
+    pub fn is_in_order(&self) -> bool {
+        self.overflow.is_empty()
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.ring.is_empty() && self.overflow.is_empty()

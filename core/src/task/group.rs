@@ -4,7 +4,7 @@
 //! of it, and the member that ends last becomes the holder again.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use doorbell_hal::sync::Member;
 use doorbell_hal::user_code;
@@ -49,8 +49,9 @@ pub struct GroupMember {
 pub enum MemberKernel {
     /// Only this member's worker, or whoever skips the group, takes the lock.
     Closure(Mutex<Option<MemberClosure>>),
-    /// With the scalars of a launch.
-    Recorded(RecordedMember, Arc<[u64]>),
+    Recorded(Arc<RecordedMember>),
+    /// With its scalars. The run owns the closure, so reusing a group never runs a user's destructor.
+    Launched(Weak<RecordedMember>, Arc<[u64]>),
     DeviceCall(DeviceCall),
 }
 
@@ -69,7 +70,9 @@ impl MemberKernel {
     /// Runs the closure on `args`, which must be this member's.
     pub(super) fn run(&self, args: Arguments<'_>, member: &mut Member<'_>) -> Outcome {
         match self {
-            Self::Recorded(closure, scalars) => closure(args, scalars, member),
+            Self::Launched(closure, scalars) => {
+                closure.upgrade().map_or(Ok(()), |closure| closure(args, scalars, member))
+            }
             _ => self.take_closure().map_or(Ok(()), |closure| closure(args, member)),
         }
     }
@@ -88,12 +91,12 @@ impl Group {
         self.targets = recorded.targets;
         self.members.extend(recorded.members.iter().map(|member| {
             let kernel = match &member.kernel {
-                MemberKernel::Recorded(closure, _) => {
-                    MemberKernel::Recorded(Arc::clone(closure), Arc::clone(scalars))
+                MemberKernel::Recorded(closure) => {
+                    MemberKernel::Launched(Arc::downgrade(closure), Arc::clone(scalars))
                 }
                 MemberKernel::DeviceCall(call) => MemberKernel::DeviceCall(call.bind(scalars)),
-                MemberKernel::Closure(_) => {
-                    unreachable!("a recording has no closure that runs only once")
+                MemberKernel::Closure(_) | MemberKernel::Launched(..) => {
+                    unreachable!("a recorder makes neither")
                 }
             };
             GroupMember {

@@ -1,7 +1,6 @@
 //! The payloads that a record can carry.
 
 use std::ptr::NonNull;
-use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 use doorbell_hal::MAX_SCALARS;
@@ -125,5 +124,4 @@ impl<F: FnOnce(&Context<'_>) -> Outcome + Send + 'static> Closure<F> {
 pub type MemberClosure = Box<dyn FnOnce(Arguments<'_>, &mut Member<'_>) -> Outcome + Send>;
 
 /// The same in a graph, where it is also given the launch's scalars.
-pub type RecordedMember =
-    Arc<dyn Fn(Arguments<'_>, &[u64], &mut Member<'_>) -> Outcome + Send + Sync>;
+pub type RecordedMember = dyn Fn(Arguments<'_>, &[u64], &mut Member<'_>) -> Outcome + Send + Sync;

@@ -9,14 +9,15 @@
 //! to the run, and the thread that ends the run takes that reference over.
 
 use std::any::Any;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crossbeam_utils::CachePadded;
 use doorbell_hal::user_code;
 
-use super::{Cancellations, Lane, Task};
+use super::{Cancellations, Lane, Task, Window};
 use crate::sync::shim::{AtomicU8, AtomicU64, Ordering, fence_after_rmw};
 use crate::sync::{Notifier, Signal, Spin, lock};
 use crate::tensor::RawArg;
@@ -25,6 +26,8 @@ use crate::{Failure, Reason, Result};
 const CLOSED: u64 = 1;
 const AWAITED: u64 = 2;
 const ONE_TASK: u64 = 4;
+/// A run looks for launches to let go of only once it keeps this many.
+const MANY_LAUNCHES: usize = 64;
 
 /// Why a run was stopped.
 #[derive(Clone, Copy)]
@@ -32,6 +35,9 @@ pub enum Stop {
     Cancelled = 1,
     DeadlinePassed,
 }
+
+/// What tasks point at, and the numbers of those tasks.
+type Kept<T> = Vec<(Range<u64>, Arc<T>)>;
 
 pub struct RunState {
     /// Apart from the rest, which a waiter's polling would otherwise take from the workers.
@@ -42,9 +48,9 @@ pub struct RunState {
     pub spin: Spin,
     pub cancellations: Arc<Cancellations>,
     /// The kernels and scalars of the graphs that it has launched.
-    kept_to_the_end: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+    kept_to_the_end: Mutex<Kept<dyn Any + Send + Sync>>,
     /// Their arguments, which an inspector may read until the slots are reused.
-    kept_until_reuse: Mutex<Vec<Arc<[RawArg]>>>,
+    kept_until_reuse: Mutex<Kept<[RawArg]>>,
 }
 
 impl RunState {
@@ -84,7 +90,7 @@ impl RunState {
     fn announce_end(&self) {
         self.ended.notify_fenced();
         let kept = std::mem::take(&mut *lock(&self.kept_to_the_end));
-        let _ = user_code::without_blocking(|| user_code::catch(|| drop(kept)));
+        discard(kept);
     }
 
     /// Has the end of the run notified, unless it is past.
@@ -97,10 +103,30 @@ impl RunState {
         }
     }
 
-    /// Keeps what the tasks of a launch point at.
-    pub fn keep(self: &Arc<Self>, launch: Arc<dyn Any + Send + Sync>, args: Arc<[RawArg]>) {
-        lock(&self.kept_to_the_end).push(launch);
-        lock(&self.kept_until_reuse).push(args);
+    /// Keeps what the next `tasks` tasks of `window`, which are a launch, point at.
+    pub fn keep(
+        self: &Arc<Self>,
+        (window, tasks): (&Window, usize),
+        launch: Arc<dyn Any + Send + Sync>,
+        args: Arc<[RawArg]>,
+    ) {
+        let numbers = window.next_number()..window.next_number() + tasks as u64;
+        let mut kept = lock(&self.kept_to_the_end);
+        let mut kept_args = lock(&self.kept_until_reuse);
+        let mut reaped = Vec::new();
+        if kept.len() >= MANY_LAUNCHES && kept.len() == kept.capacity() {
+            let in_flight: BTreeSet<_> = window.numbers_in_flight().collect();
+            let is_reaped =
+                |numbers: &Range<u64>| in_flight.range(numbers.clone()).next().is_none();
+            reaped.extend(kept.extract_if(.., |(numbers, _)| is_reaped(numbers)));
+            kept_args.retain(|(numbers, _)| !is_reaped(numbers));
+            // Doubles what is left, so that the next look is paid for.
+            kept.reserve(kept_args.len());
+        }
+        kept.push((numbers.clone(), launch));
+        kept_args.push((numbers, args));
+        drop((kept, kept_args));
+        discard(reaped);
         self.ask_for_wake();
     }
 
@@ -143,6 +169,13 @@ impl RunState {
     pub fn result(&self) -> Option<Result<()>> {
         self.has_ended()
             .then(|| self.first_failure.get().map_or(Ok(()), |failure| Err(failure.clone().into())))
+    }
+}
+
+/// Drops launches, which may be the last owners of users' closures.
+fn discard(launches: Kept<dyn Any + Send + Sync>) {
+    for launch in launches {
+        let _ = user_code::without_blocking(|| user_code::catch(|| drop(launch)));
     }
 }
 

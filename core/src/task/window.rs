@@ -122,6 +122,11 @@ impl Window {
         (self.free..self.circle.len()).map(|steps| self.circle[self.position(steps)].into())
     }
 
+    /// The numbers of the tasks whose records can still be read.
+    pub fn numbers_in_flight(&self) -> impl Iterator<Item = u64> {
+        self.in_flight().map(|slot| self.tenancies[slot].ticket.0 << 1 >> 17)
+    }
+
     #[inline]
     fn has_ended(&self, slot: usize, lane: &Lane) -> bool {
         lane.is_over(self.tenancies[slot].end)

@@ -3,8 +3,8 @@ use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 
 use doorbell_hal::Element;
 
@@ -38,6 +38,11 @@ pub enum ReadOnly {}
 pub(crate) struct Handle(Arc<Storage>);
 
 impl Handle {
+    /// Something that tells this tensor from any other, without keeping it.
+    pub(crate) fn downgrade(&self) -> Weak<Storage> {
+        Arc::downgrade(&self.0)
+    }
+
     /// Another handle to the tensor of `region`.
     ///
     /// # Safety

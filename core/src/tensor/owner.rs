@@ -112,6 +112,7 @@ impl Store {
                 } else {
                     // SAFETY: it has no handles, and no unfinished task names it.
                     unsafe { storage.release() };
+                    self.progress.notify();
                 }
             }
             owner.prune(lock(&owner.dropped), |_| false);
@@ -205,7 +206,11 @@ impl Owner {
         });
         // SAFETY: they have no handles, and the callers of `collect` and `close` vouch for the tasks.
         let causes: Vec<_> = unused.filter_map(|storage| unsafe { storage.release() }).collect();
+        let has_released = storages.len() < self.dropped_len.load(Ordering::Relaxed);
         self.dropped_len.store(storages.len(), Ordering::Relaxed);
         drop((dropped, causes));
+        if has_released {
+            self.store.progress.notify();
+        }
     }
 }

@@ -233,6 +233,16 @@ impl Listed<'_> {
         let first = self.whole.span().start + index as usize * self.page_len;
         self.whole.with_span(first..first + self.page_len)
     }
+
+    /// Whether any page overlaps `region`, which is of the same tensor.
+    pub fn overlaps(self, region: Region) -> bool {
+        let (span, start) = (region.span(), self.whole.span().start);
+        let near = span.start.saturating_sub(start) / self.page_len
+            ..span.end.saturating_sub(start).div_ceil(self.page_len);
+        self.indices
+            .iter()
+            .any(|&it| near.contains(&(it as usize)) && self.page(it).overlaps(region))
+    }
 }
 
 impl Lists {
@@ -244,12 +254,17 @@ impl Lists {
     }
 
     #[inline]
+    pub(crate) fn are_too_many(&self) -> bool {
+        self.lists.len() > u16::MAX.into()
+    }
+
+    #[inline]
     pub(crate) fn clear(&mut self) {
         self.indices.clear();
         self.lists.clear();
     }
 
-    /// Returns the new list's number, from 1. Past the range of that, the task has too many arguments.
+    /// Returns the new list's number, from 1. Past the range of that, the task is refused.
     fn push(&mut self, axis: PageAxis, indices: Indices<'_>) -> u16 {
         let (start, (given, parameter)) = (
             self.indices.len(),

@@ -177,13 +177,13 @@ impl Storage {
     /// # Safety
     ///
     /// The storage has no handles, and no task will touch its elements again.
+    // The caller notifies `progress`, once it holds no lock that a waker might take.
     pub(super) unsafe fn release(&self) -> Option<Causes> {
         let store = &self.owner.store;
         // Held meanwhile, so that the bytes always count as either pending or free.
         let mut buffer = lock(&self.buffer);
         buffer.take()?.release(&store.heap);
         drop(buffer);
-        store.progress.notify();
         self.spoilage.take(store)
     }
 

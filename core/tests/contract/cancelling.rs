@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use doorbell::{Error, Reason};
+use doorbell::{Error, Priority, Reason};
 
 use crate::support::*;
 
@@ -120,4 +120,37 @@ fn an_always_task_runs_despite_cancellation_and_knows_what_is_spoiled() {
     });
     wait(&run.unwrap()).unwrap();
     assert_eq!(stream.read(&seen).unwrap(), [0, 1, 0, 1]);
+}
+
+#[test]
+fn blocks_that_have_begun_are_cancelled_behind_a_busy_worker() {
+    let (_runtime, mut stream) = start(workers(1));
+    let gate = Gate::default();
+    let passer = gate.clone();
+    let blocks = stream
+        .run_as(Priority::Bulk, |run| {
+            run.task(()).spawn_blocks(1 << 40, move |(), _| passer.pass())
+        })
+        .unwrap();
+    gate.expect(1);
+    let busy = Held::single(&mut stream, "busy", 0, ());
+    gate.open();
+    let _busy = busy.started();
+    blocks.cancel();
+    assert!(matches!(failure(&blocks).cause.reason(), Reason::Cancelled));
+}
+
+#[test]
+fn a_cancelled_task_is_found_in_a_queue_that_has_overflowed() {
+    let (runtime, mut stream) = start(workers(1).window(8));
+    let _busy = Held::single(&mut stream, "busy", 0, ()).started();
+    let mut streams: Vec<_> = (0..40).map(|_| runtime.stream().unwrap()).collect();
+    let runs: Vec<_> = streams
+        .iter_mut()
+        .map(|it| it.run(|run| (0..8).try_for_each(|_| run.task(()).on(0).spawn(|()| {}))).unwrap())
+        .collect();
+    for run in runs.iter().rev().step_by(7) {
+        run.cancel();
+        assert!(matches!(failure(run).cause.reason(), Reason::Cancelled));
+    }
 }

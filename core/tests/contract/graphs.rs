@@ -1,5 +1,7 @@
 //! Launching a graph equals submitting its tasks again.
 
+use std::sync::Arc;
+
 use doorbell::{Error, Graph, Run, Scalar, Signature, Stream, ThreadDevice};
 
 use crate::support::*;
@@ -196,4 +198,37 @@ fn a_dropped_graph_lets_go_of_its_kernels_and_tensors_when_its_last_launch_ends(
     drop((graph, x));
     stream.zeros::<u8>([64]).unwrap();
     eventually(|| std::sync::Arc::strong_count(&captured) == 1);
+}
+
+#[test]
+fn a_dropped_graphs_members_are_not_kept_for_a_later_launch_to_drop() {
+    let (_runtime, mut stream) = start(workers(1));
+    let captured = Arc::new(());
+    let witness = Arc::downgrade(&captured);
+    let member = move |(), _: &[u64], _: &mut doorbell::Member<'_>| drop(Arc::clone(&captured));
+    let (graph, ()) =
+        stream.record(|recorder| recorder.group().member(0, (), member).spawn()).unwrap();
+    wait(&launch(&mut stream, &graph, &[]).unwrap()).unwrap();
+    drop(graph);
+    eventually(|| witness.strong_count() == 0);
+}
+
+#[test]
+fn a_long_run_lets_go_of_its_old_launches() {
+    let (_runtime, mut stream) = start(workers(1).window(8));
+    let captured = Arc::new(());
+    let witness = Arc::downgrade(&captured);
+    let kernel = move |(), _: &[u64]| drop(Arc::clone(&captured));
+    let (first, ()) = stream.record(|recorder| recorder.task(()).spawn(kernel)).unwrap();
+    let (rest, ()) = stream.record(|recorder| recorder.task(()).spawn(|(), _| {})).unwrap();
+    let run = stream.run(|run| {
+        run.launch(&first).spawn()?;
+        drop(first);
+        eventually(|| {
+            (0..100).for_each(|_| run.launch(&rest).spawn().unwrap());
+            witness.strong_count() == 0
+        });
+        Ok(())
+    });
+    wait(&run.unwrap()).unwrap();
 }

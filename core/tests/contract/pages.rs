@@ -87,3 +87,11 @@ fn a_list_that_is_out_of_bounds_or_aliased_is_refused() {
     );
     wait(&touch(&mut stream, apart).unwrap()).unwrap();
 }
+
+#[test]
+fn a_join_of_more_lists_than_can_be_numbered_is_refused() {
+    let (_runtime, mut stream) = start(workers(1));
+    let cache = stream.zeros::<u8>([2, 1]).unwrap();
+    let lists = vec![cache.pages(&[1]).read(); 1 << 16];
+    assert!(matches!(stream.run(|run| run.task(lists).join()), Err(Error::TooManyLists)));
+}

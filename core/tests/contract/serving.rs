@@ -224,3 +224,20 @@ fn a_task_comes_after_one_of_another_stream_and_shares_its_fate() {
         assert_err!(follow(&workers(1).build().unwrap()), Error::ForeignTensor { .. });
     }
 }
+
+#[test]
+fn a_panic_in_a_deferring_kernel_fails_the_task_whatever_became_of_the_token() {
+    let (_runtime, mut stream) = start(workers(1));
+    for completes in [false, true] {
+        let run = stream.run(|run| {
+            run.task(()).defer(move |token| {
+                if completes {
+                    token.complete();
+                }
+                panic!("boom")
+            })
+        });
+        let failure = failure(&run.unwrap());
+        assert!(matches!(failure.cause.reason(), Reason::Panic(message) if message == "boom"));
+    }
+}

@@ -9,13 +9,13 @@ mod recorder;
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 pub use launch::Launch;
 pub use recorder::Recorder;
 
 use crate::task::{Context, DeviceCall, Group, Outcome, Summary};
-use crate::tensor::{Arguments, Handle, Lists, RawArg, Region, Store};
+use crate::tensor::{Arguments, Handle, Lists, RawArg, Region, Storage, Store};
 
 /// A recorded run, to be [launched](crate::RunBuilder::launch) any number of times.
 ///
@@ -40,8 +40,8 @@ struct Recording {
 
 /// A graph's arguments on the tensors of one launch.
 struct BoundArgs {
-    /// The layout of each place, and whether it is frozen.
-    key: Vec<(usize, bool)>,
+    /// One for each source. Being held, their addresses cannot pass to other tensors.
+    tensors: Vec<Weak<Storage>>,
     args: Arc<[RawArg]>,
 }
 

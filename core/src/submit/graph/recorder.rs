@@ -335,7 +335,7 @@ fn member<B: Bind, R: KernelResult>(
         // SAFETY: as in `closure`, for each member.
         outcome(|| kernel(unsafe { binder.bind(&mut args) }, scalars, member))
     };
-    MemberKernel::Recorded(Arc::new(run), Arc::default())
+    MemberKernel::Recorded(Arc::new(run))
 }
 
 impl fmt::Debug for Recorder<'_> {

@@ -184,16 +184,17 @@ impl<'r> Launch<'r, '_> {
 
     /// The graph's arguments on the tensors of `handles`, one for each source.
     fn bound_args(&self, handles: &[&Handle]) -> Arc<[RawArg]> {
+        let is_same = |last: &&BoundArgs| {
+            last.tensors.iter().zip(handles).all(|(old, new)| std::ptr::eq(old.as_ptr(), &***new))
+        };
+        // The same arguments as last time are still in the workers' caches.
+        if let Some(last) = lock(&self.graph.last_bound).as_ref().filter(is_same) {
+            return Arc::clone(&last.args);
+        }
         let place = |&(source, recorded): &(usize, Region)| {
             (handles[source].whole_as(recorded.shape()), self.is_frozen(handles[source]))
         };
         let places: Vec<_> = self.graph.places.iter().map(place).collect();
-        let key: Vec<_> =
-            places.iter().map(|(whole, is_frozen)| (whole.layout_id(), *is_frozen)).collect();
-        // The same arguments as last time are still in the workers' caches.
-        if let Some(last) = lock(&self.graph.last_bound).as_ref().filter(|last| last.key == key) {
-            return Arc::clone(&last.args);
-        }
         let bind = |&(mut arg, place): &(RawArg, usize)| {
             let (whole, is_frozen) = places[place];
             arg.region = arg.region.moved_to(whole);
@@ -203,7 +204,8 @@ impl<'r> Launch<'r, '_> {
             arg
         };
         let args: Arc<[_]> = self.graph.args.iter().map(bind).collect();
-        *lock(&self.graph.last_bound) = Some(BoundArgs { key, args: Arc::clone(&args) });
+        let tensors = handles.iter().map(|handle| handle.downgrade()).collect();
+        *lock(&self.graph.last_bound) = Some(BoundArgs { tensors, args: Arc::clone(&args) });
         args
     }
 }

@@ -43,8 +43,12 @@ pub fn publish(
     may_wait: bool,
 ) -> Result<()> {
     let launched = Arc::new(Launched { nodes: Arc::clone(&graph.nodes), scalars });
-    run.run.keep(Arc::clone(&launched) as _, Arc::clone(&args));
-    // SAFETY: the run keeps it to its end, and only its tasks get this reference.
+    run.run.keep(
+        (&run.stream.state.get_mut().holdings.window, graph.nodes.len()),
+        Arc::clone(&launched) as _,
+        Arc::clone(&args),
+    );
+    // SAFETY: the run keeps it until these tasks have ended, and only they get this reference.
     let launched: &'static Launched = unsafe { &*Arc::as_ptr(&launched) };
     let tickets = Vec::with_capacity(graph.nodes.len());
     let mut publisher = Publisher {
