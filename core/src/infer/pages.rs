@@ -9,18 +9,17 @@ use std::io;
 use std::ops::Range;
 
 use super::entry::Query;
-use crate::sync::{Arena, prefetch};
+use crate::sync::Arena;
 use crate::task::Ticket;
 use crate::tensor::{Listed, Region};
 
 /// A box that spans more pages than this is not marked on each.
 const NARROW: usize = 8;
-const PREFETCH_DISTANCE: usize = 16;
 /// A task's own waits are searched for an earlier reader only while they are this few.
 const FEW_WAITS: usize = 8;
 
 /// All zeroes is an untouched page.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Page {
     writer: Ticket,
     reader: Ticket,
@@ -108,15 +107,10 @@ impl PageTable {
     ) {
         push_thinning(&mut self.listers, query.ticket, query);
         let (first, ledger) = (list.first_page(), query.ledger);
-        // Neighbours in a list often share their past, which then needs looking into only once.
-        let (mut known_writer, mut known_reader) = (Ticket::NONE, Ticket::NONE);
-        for (position, &index) in list.indices.iter().enumerate() {
-            if let Some(&ahead) = list.indices.get(position + PREFETCH_DISTANCE) {
-                prefetch::for_writing(
-                    self.pages.as_ptr().wrapping_add(first + ahead as usize).cast(),
-                );
-            }
-            let mut page = self.pages[first + index as usize].get();
+        let mut rest = list.indices;
+        while let Some(&index) = rest.split_off_first() {
+            let before = self.pages[first + index as usize].get();
+            let mut page = before;
             if page.has_boxes {
                 page.has_boxes = wait_for_boxes(list.page(index), query);
             }
@@ -125,24 +119,22 @@ impl PageTable {
                 self.thin_crowd(&mut page, |_| false);
                 (page.writer, page.reader) = (query.ticket, Ticket::NONE);
             } else {
-                if page.writer != known_writer {
-                    known_writer = page.writer;
-                    query.waits.extend(ledger.unfinished(page.writer));
-                }
+                query.waits.extend(
+                    ledger.unfinished(page.writer).filter(|end| query.waits.last() != Some(end)),
+                );
                 let is_awaited = |end| query.waits.len() <= FEW_WAITS && query.waits.contains(&end);
-                if page.reader != known_reader
-                    && ledger.unfinished(page.reader).is_some_and(|end| !is_awaited(end))
-                {
-                    self.join_crowd(&mut page, query);
-                } else {
-                    known_reader = page.reader;
-                    if page.crowd != 0 && ledger.unfinished(page.reader).is_none() {
-                        self.thin_crowd(&mut page, |it| ledger.unfinished(it).is_some());
-                    }
+                match ledger.unfinished(page.reader) {
+                    Some(end) if is_awaited(end) => {}
+                    Some(_) => self.join_crowd(&mut page, query),
+                    None => self.thin_crowd(&mut page, |it| ledger.unfinished(it).is_some()),
                 }
                 page.reader = query.ticket;
             }
             self.pages[first + index as usize].set(page);
+            // Neighbours in a list often share their past, which then needs looking into only once.
+            if !before.has_boxes && before.crowd == 0 && page.crowd == 0 {
+                rest = &rest[replace_while_equal(&self.pages[first..], rest, before, page)..];
+            }
         }
     }
 
@@ -177,4 +169,11 @@ fn push_thinning(tickets: &mut Vec<Ticket>, ticket: Ticket, query: &Query<'_>) {
         tickets.reserve(tickets.len());
     }
     tickets.push(ticket);
+}
+
+/// Turns the first of `indices` that are like `old` into `new`, and returns how many those were.
+#[inline(never)]
+fn replace_while_equal(pages: &[Cell<Page>], indices: &[u32], old: Page, new: Page) -> usize {
+    let listed = indices.iter().map(|&index| &pages[index as usize]);
+    listed.take_while(|page| page.get() == old).map(|page| page.set(new)).count()
 }

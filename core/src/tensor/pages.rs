@@ -237,11 +237,13 @@ impl Listed<'_> {
     /// Whether any page overlaps `region`, which is of the same tensor.
     pub fn overlaps(self, region: Region) -> bool {
         let (span, start) = (region.span(), self.whole.span().start);
-        let near = span.start.saturating_sub(start) / self.page_len
-            ..span.end.saturating_sub(start).div_ceil(self.page_len);
-        self.indices
-            .iter()
-            .any(|&it| near.contains(&(it as usize)) && self.page(it).overlaps(region))
+        let near = [span.start, span.end.saturating_sub(1)]
+            .map(|it| it.saturating_sub(start) / self.page_len);
+        let [first, last] = near.map(|it| u32::try_from(it).unwrap_or(u32::MAX));
+        let is_near = |index: u32| (first <= index) & (index <= last);
+        // Without an early exit, the first pass is vectorised.
+        self.indices.iter().fold(false, |any, &it| any | is_near(it))
+            && self.indices.iter().any(|&it| is_near(it) && self.page(it).overlaps(region))
     }
 }
 
