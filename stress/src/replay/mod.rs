@@ -78,7 +78,9 @@ pub fn replay(case: &Arc<Case>, patience: Duration) -> Result<u64, Finding> {
 
     let (mut progress, mut moved) = (stage.progress(), Instant::now());
     while finishes.recv_timeout(patience / 20) == Err(mpsc::RecvTimeoutError::Timeout) {
-        if std::mem::replace(&mut progress, stage.progress()) != progress || stage.is_pausing() {
+        let has_moved = std::mem::replace(&mut progress, stage.progress()) != progress;
+        // A broken runtime may run the same kernels for ever.
+        if (has_moved || stage.is_pausing()) && stage.finding().is_none() {
             moved = Instant::now();
         } else if moved.elapsed() >= patience {
             return Err(stage.finding().unwrap_or_else(|| stage.hang(patience)));

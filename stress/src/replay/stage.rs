@@ -129,13 +129,17 @@ impl Stage {
         self.log.finding.get().cloned()
     }
 
-    pub fn hang(&self, patience: Duration) -> Finding {
+    pub fn hang(self: &Arc<Self>, patience: Duration) -> Finding {
         let is_midway = |position: &Mutex<Vec<usize>>| !position.lock().unwrap().is_empty();
         let scenario = self.positions.iter().position(is_midway).unwrap_or(0);
-        let account =
-            self.with_runtime(|runtime| format!("The runtime's account:\n{}", runtime.snapshot()));
-        let account =
-            account.unwrap_or_else(|| "The runtime has been dropped, or is being.".into());
+        // On a thread of its own, because a broken runtime may hang there too.
+        let (stage, (sender, accounts)) = (Arc::clone(self), std::sync::mpsc::channel());
+        std::thread::spawn(move || sender.send(stage.with_runtime(|runtime| runtime.snapshot())));
+        let account = match accounts.recv_timeout(patience) {
+            Ok(Some(snapshot)) => format!("The runtime's account:\n{snapshot}"),
+            Ok(None) => "The runtime has been dropped, or is being.".into(),
+            Err(_) => "The runtime gives no snapshot.".into(),
+        };
         let seen = format!("no progress for {patience:?}. {}", account.trim_end());
         Finding { kind: Kind::Hang, scenario, place: self.place(scenario), seen }
     }
