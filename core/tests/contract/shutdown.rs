@@ -142,3 +142,20 @@ fn a_forced_shutdown_cuts_a_graceful_one_short() {
         graceful.join().unwrap().unwrap();
     });
 }
+
+#[test]
+fn blocks_that_have_begun_end_when_the_runtime_is_dropped() {
+    // Workers that leave race with each other for the queued claims.
+    for _ in 0..100 {
+        let (runtime, mut stream) = start(workers(2));
+        let gate = Gate::opened();
+        let run = stream.run(|run| {
+            std::iter::repeat_n(gate.clone(), 4).try_for_each(|gate| {
+                run.task(()).on(0).spawn_blocks(1 << 40, move |(), _| gate.pass())
+            })
+        });
+        eventually(|| gate.arrivals() > 0);
+        drop(runtime);
+        assert!(matches!(failure(&run.unwrap()).cause.reason(), Reason::ShutDown));
+    }
+}
