@@ -34,9 +34,7 @@ pub fn shrink(mut case: Case, mut fails: impl FnMut(&Case) -> bool) -> Case {
             let mut chunk = scenario.steps.len();
             while chunk > 0 {
                 for start in (0..scenario.steps.len()).step_by(chunk).rev() {
-                    scenario = attempt(&|it| {
-                        it.steps.drain(start..it.steps.len().min(start + chunk)).count() > 0
-                    });
+                    scenario = attempt(&|it| drop_steps(it, start, chunk));
                 }
                 chunk /= 2;
             }
@@ -76,6 +74,19 @@ fn is_fair(scenario: &Scenario) -> bool {
             && (!is_unguarded || kernel.name.iter().any(is_awaited))
     };
     scenario.check().is_ok() && nodes().flat_map(|node| node.kernels).all(is_fair)
+}
+
+/// Drops up to `count` steps, and the releases of what they held, as neither can go alone.
+fn drop_steps(Scenario { steps, .. }: &mut Scenario, start: usize, count: usize) -> bool {
+    let dropped: Vec<_> =
+        steps.drain(start.min(steps.len())..steps.len().min(start + count)).collect();
+    let kernels = || dropped.iter().filter_map(Step::node).flat_map(|node| node.kernels);
+    steps.retain_mut(|step| {
+        let Step::Release { names } = step else { return true };
+        names.retain(|name| kernels().all(|kernel| kernel.name.as_ref() != Some(name)));
+        !names.is_empty()
+    });
+    !dropped.is_empty()
 }
 
 fn drop_unused_tensors(scenario: &mut Scenario) -> bool {
