@@ -43,9 +43,11 @@ impl Trap {
     }
 }
 
+type Workload = fn(&mut Stream) -> doorbell::Result<()>;
+
 /// Goes through every protocol: overflow, waiting on words, stealing, parking, groups and sweeping.
 /// Workers 1 and 2 are left out of the groups, since a group is related to the singles of its workers.
-fn workload(stream: &mut Stream) -> doorbell::Result<()> {
+fn busy(stream: &mut Stream) -> doorbell::Result<()> {
     for _ in 0..2 {
         let x = stream.zeros::<u8>([1])?;
         stream
@@ -65,8 +67,8 @@ fn workload(stream: &mut Stream) -> doorbell::Result<()> {
     Ok(())
 }
 
-/// Runs the workload with `trap` on `victim`. If it springs, other singles must still finish.
-fn experiment(victim: Victim, trap: Trap) -> Arc<Trap> {
+/// Runs `workload` with `trap` on `victim`. If it springs, other singles must still finish.
+fn experiment(victim: Victim, workload: Workload, trap: Trap) -> Arc<Trap> {
     let (trap, (reported, has_reported)) = (Arc::new(trap), mpsc::channel());
     let for_scheduler = Arc::clone(&trap);
     let builder = Runtime::builder().cpu_workers(4).window(32).spin(Duration::from_micros(5));
@@ -117,15 +119,16 @@ fn experiment(victim: Victim, trap: Trap) -> Arc<Trap> {
     trap
 }
 
-fn freeze_everywhere(victim: Victim, files: &[&str]) {
+fn freeze_everywhere(victim: Victim, workload: Workload, files: &[&str]) {
     let mut points: HashMap<Point, usize> = HashMap::new();
     (0..5).for_each(|_| {
-        points.extend(experiment(victim, Trap::default()).visits.lock().unwrap().drain())
+        points.extend(experiment(victim, workload, Trap::default()).visits.lock().unwrap().drain())
     });
     let mut frozen_at: Vec<Point> = Vec::new();
     for (&point, &visits) in &points {
         for visit in VISITS.into_iter().filter(|&visit| visit <= visits) {
-            let trap = experiment(victim, Trap { at: Some((point, visit)), ..Trap::default() });
+            let trap =
+                experiment(victim, workload, Trap { at: Some((point, visit)), ..Trap::default() });
             frozen_at.extend(trap.has_sprung.load(Ordering::Relaxed).then_some(point));
         }
     }
@@ -142,6 +145,7 @@ fn freeze_everywhere(victim: Victim, files: &[&str]) {
 fn unrelated_singles_finish_while_a_submitter_is_frozen() {
     freeze_everywhere(
         Victim::Submitter,
+        busy,
         &["ring.rs", "stack.rs", "signal.rs", "sleepers.rs", "word.rs"],
     );
 }
@@ -150,13 +154,25 @@ fn unrelated_singles_finish_while_a_submitter_is_frozen() {
 fn unrelated_singles_finish_while_a_worker_is_frozen() {
     freeze_everywhere(
         Victim::Worker,
+        busy,
         &["ring.rs", "word.rs", "gate.rs", "sleepers.rs", "token.rs", "run.rs"],
     );
 }
 
+/// With nothing else going on, the wake-up for the first single goes to the frozen worker.
+#[test]
+fn unrelated_singles_finish_while_a_worker_is_frozen_on_its_way_to_sleep() {
+    let idle: Workload = |stream| {
+        let finished = stream.run(|run| run.task(()).on(0).spawn(|()| {})).map(drop);
+        thread::sleep(Duration::from_millis(50));
+        finished
+    };
+    freeze_everywhere(Victim::Worker, idle, &["signal.rs", "sleepers.rs"]);
+}
+
 #[test]
 fn unrelated_singles_finish_while_the_scheduler_is_frozen() {
-    freeze_everywhere(Victim::Scheduler, &["alarm.rs", "hazard.rs", "token.rs"]);
+    freeze_everywhere(Victim::Scheduler, busy, &["alarm.rs", "hazard.rs", "token.rs"]);
 }
 
 /// Work is counted in atomic steps, which no clock can disturb.

@@ -10,7 +10,8 @@
 //! last look finds the task; if not, it sees that the searcher has gone.
 //!
 //! Only a worker takes itself off the sleepers' list, so a waker that stalls hides no sleeper from
-//! the others. A searcher that stalls can be [relieved](Sleepers::relieve_searchers).
+//! the others. A searcher that stalls, or a sleeper that is woken and does not get up, can be
+//! [relieved](Sleepers::relieve_searchers).
 
 use crossbeam_utils::CachePadded;
 
@@ -97,10 +98,12 @@ impl Sleepers {
         self.hand_over(bells, has_tasks);
     }
 
-    /// Stops counting on those who are searching: one may have lost its core with tasks waiting.
-    /// With no searchers it does nothing, so calling it by the clock hides no lost wake-up.
+    /// Stops counting on those who are searching, or have been woken to: one may have lost its core
+    /// with tasks waiting. With none of either it does nothing, so calling it by the clock hides
+    /// no lost wake-up.
     pub fn relieve_searchers(&self, bells: &impl Bells, has_tasks: impl FnOnce() -> bool) {
-        if self.searching.iter().map(|worker| self.searching.remove(worker)).count() > 0 {
+        let searchers = self.searching.iter().map(|worker| self.searching.remove(worker)).count();
+        if searchers > 0 || self.asleep.iter().any(|worker| !bells.bell(worker).has_sleepers()) {
             self.hand_over(bells, has_tasks);
         }
     }
